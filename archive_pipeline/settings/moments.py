@@ -4,16 +4,15 @@ import re
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.window import parse_zone
+from archive_pipeline.settings.zones import DASHES, NotAZone, parse_zone_or_offset
 
 EXAMPLES = "2027-01-03, 2027-01-03 09:00, 03.01.2027 09:00 Europe/Moscow, 2027-01-03T09:00+03:00 or 09:00"
 _DATES = "2026-03-01, 01.03.2026, 01.03.2026 09:00 Europe/Moscow or 2026-03-01T09:00+03:00"
 _MOMENT = re.compile(
-    r"""(?: (?: (?P<iso>\d{4}[-./]\d\d?[-./]\d\d?) | (?P<dotted>\d\d?\.\d\d?\.\d{4}) )
-            (?: \s? г\.? )? (?: T | ,?\s+ | $ ) )?
-        (?: (?P<hours>\d\d?) : (?P<minutes>[0-5]\d) (?: : (?P<seconds>[0-5]\d(?:\.\d+)?) )? )?
-        \s* (?: (?:UTC|GMT)? (?P<sign>[-+]) (?P<ahead>\d\d?) (?: :? (?P<and_minutes>[0-5]\d) )?
-              | (?P<zone>[A-Z][\w/+-]*) )?""",
+    rf"""(?: (?: (?P<iso>\d{{4}}[-./]\d\d?[-./]\d\d?) | (?P<dotted>\d\d?\.\d\d?\.\d{{4}}) ) (?!\d)
+             (?: \s? г (?: ода | \. )? )? (?: (?P<t>T) | ,?\s )? )?
+         (?: (?P<hours>\d\d?) : (?P<minutes>[0-5]\d) (?: : (?P<seconds>[0-5]\d(?:\.\d+)?) )? )?
+         (?P<zone> \s? [{DASHES}+(A-ZА-Яа-я] .* )?""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 _DAY = timedelta(days=1)
@@ -30,7 +29,7 @@ def parse_moment(text: str) -> datetime:
     match, reading = _read(text, unreadable)
     try:
         if day := _day(match):
-            return _on(day, reading, _zone(match))
+            return _on(day, reading, _zone(match, day, reading))
     except (ValueError, OverflowError):
         raise unreadable from None
     raise unreadable
@@ -45,7 +44,8 @@ def parse_future_moment(text: str, now: datetime) -> datetime:
     unreadable = Refusal(f"{text!r} is not a date or a time. Write it like {EXAMPLES}.")
     match, reading = _read(text, unreadable)
     try:
-        zone, day = _zone(match), _day(match)
+        day = _day(match)
+        zone = _zone(match, day, reading)
         moment = _on(day or now.astimezone(zone).date(), reading, zone)
         if day is None and moment <= now:
             moment = _on(now.astimezone(zone).date() + _DAY, reading, zone)
@@ -76,13 +76,22 @@ def _read(text: str, unreadable: Refusal) -> tuple[re.Match[str], timedelta]:
     return match, reading
 
 
-def _zone(match: re.Match[str]) -> tzinfo | None:
-    if match["sign"]:
-        offset = timedelta(hours=int(match["ahead"]), minutes=int(match["and_minutes"] or 0))
-        return timezone(-offset if match["sign"] == "-" else offset)
-    if match["zone"]:
-        return UTC if match["zone"].upper() == "Z" else parse_zone(match["zone"])
-    return None
+def _zone(match: re.Match[str], day: date | None, reading: timedelta) -> tzinfo | None:
+    if not (text := match["zone"]):
+        return None
+    if text.lstrip()[0] in DASHES and not _has_negative_offset(match):
+        raise NotAZone(
+            f"In {match.string[:80]!r}, {text.strip()[:80]!r} looks like the end of a range or an hour, not "
+            "like an offset from UTC. Give one date and time, and write a zone west of UTC like UTC-5."
+        )
+    return parse_zone_or_offset(text, day and datetime.combine(day, time()) + reading)
+
+
+def _has_negative_offset(match: re.Match[str]) -> bool:
+    """Returns whether the dash that ends the text is a minus. In 09:00-11:00 it is not."""
+    offset = re.fullmatch(r"( ?)[-−](?:(\d{4})|\d\d?(?::\d\d)?)", match["zone"])
+    # Programs write a T, seconds or four digits. Nobody writes a range so, or with a space on one side only.
+    return bool(offset and match["hours"] and (match["t"] or match["seconds"] or offset[1] or offset[2]))
 
 
 def _day(match: re.Match[str]) -> date | None:

@@ -3,15 +3,19 @@
 import re
 from bisect import bisect_left
 from dataclasses import dataclass
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import Self
-from zoneinfo import ZoneInfo, available_timezones
 
-from archive_pipeline.errors import Refusal, nearest
+from archive_pipeline.errors import Refusal
+from archive_pipeline.settings.zones import DASHES, parse_zone, parse_zone_or_offset
+
+__all__ = ["Window", "parse_zone"]
 
 _DAY = timedelta(days=1)
 _TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?"
-_WINDOW = re.compile(rf"(?P<start>{_TIME})\s*[-‐‑–—−]\s*(?P<end>{_TIME})(?:\s+(?P<zone>\S+))?")
+# A dash with no space before it begins a third time of day, not an offset.
+_ZONE = rf"(?: |(?![{DASHES}]))(?P<zone>[^0-9 :,;].*)"
+_WINDOW = re.compile(rf"(?P<start>{_TIME}) ?[{DASHES}] ?(?P<end>{_TIME})(?:{_ZONE})?")
 
 
 @dataclass(frozen=True)
@@ -23,17 +27,17 @@ class Window:
 
     start: timedelta
     end: timedelta
-    zone: ZoneInfo | None
+    zone: tzinfo | None
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = _WINDOW.fullmatch(text.strip())
+        match = _WINDOW.fullmatch(" ".join(text.split()))
         if not match:
             raise Refusal(f"{text!r} is not a window. Write it like 01:00-05:00 Europe/Moscow.")
         start, end = _since_midnight(match["start"]) % _DAY, _since_midnight(match["end"])
         if start == end:
             raise Refusal(f"{text!r} ends when it starts. To work at any hour, give no window.")
-        zone = parse_zone(match["zone"]) if match["zone"] else None
+        zone = parse_zone_or_offset(match["zone"]) if match["zone"] else None
         return cls(start, end if start < end else end + _DAY, zone)
 
     def closes_at(self, now: datetime) -> datetime | None:
@@ -58,18 +62,6 @@ class Window:
 
     def _reading_at(self, timestamp: int) -> datetime:
         return datetime.fromtimestamp(timestamp, self.zone).replace(tzinfo=None)
-
-
-def parse_zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        names = {known.lower(): known for known in available_timezones()}
-        if name.lower() in names:
-            return ZoneInfo(names[name.lower()])
-        advice = nearest(name, names.values())
-        hint = f" {advice}" if advice.endswith("?") and "/" in name else ""
-        raise Refusal(f"{name!r} is not a time zone's name, such as Europe/Moscow or UTC.{hint}") from None
 
 
 def _since_midnight(text: str) -> timedelta:

@@ -26,7 +26,7 @@ from archive_pipeline.reports.phrases import LANGUAGES, Locale, Phrase
 from archive_pipeline.session.session import Session
 from archive_pipeline.web import history_path, monitoring, records
 from archive_pipeline.web.access import COOKIE, Access
-from archive_pipeline.web.views import Page, Redirect, View, Visit, message
+from archive_pipeline.web.views import Page, Redirect, View, Visit, date_mistake, message
 
 METRICS_CACHED_SECONDS = 15
 # Each page has its own connections, so this bounds our load on the databases. Other requests wait.
@@ -178,6 +178,7 @@ class Site:
             offset=datetime.now().astimezone().isoformat()[-6:],
             history_path=history_path,
             printable=printable,
+            date_mistake=date_mistake,
         )
         response = HTMLResponse(text.encode(errors="replace"), page.status, headers)
         if request.query_params.get("lang") == language:

@@ -1,5 +1,5 @@
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -56,13 +56,30 @@ def test_closing_time_on_the_machines_clock(machine_in_berlin, hours, now, close
 
 
 @pytest.mark.parametrize(
+    ("zone", "closes"),
+    [
+        *((zone, "02:00") for zone in [" MSK", "мск", "\xa0(МСК)", " UTC +3", "+03", " GMT+03:00"]),
+        (" МСК+2", "00:00"),
+        (" UTC+2:30", "02:30"),
+        (" -03", "08:00"),
+    ],
+)
+def test_closing_time_at_an_offset(zone, closes):
+    window, end = Window.parse(f"01:00-05:00{zone}"), utc(f"01-10 {closes}")
+    assert (window.closes_at(end - timedelta(hours=4)), window.closes_at(end)) == (end, None)
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("1-5", "not a window"),
         ("01:00-24:01", "not a time of day"),
         ("01:60-05:00", "not a time of day"),
         ("01:00-1:00", "ends when it starts"),
-        ("01:00-05:00 MSK", "such as Europe/Moscow"),
+        ("01:00-05:00 Moscow", "such as Europe/Moscow"),
+        ("01:00-05:00-07:00", "not a window"),
+        ("01:00-05:00 06:00-07:00", "not a window"),
+        ("01:00-05:00 +25", "can't be an offset"),
         ("01:00-05:00 Europe", "time zone"),
         ("01:00-05:00 ../UTC", "time zone"),
         ("01:00-05:00 U\0TC", "time zone"),
