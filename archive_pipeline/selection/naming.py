@@ -1,5 +1,6 @@
 """The options by which users name etalons: by their ids, or by a record's external id."""
 
+import re
 from typing import Annotated, Any, Self
 from uuid import UUID
 
@@ -13,21 +14,34 @@ from archive_pipeline.settings.fields import Names, as_list
 from archive_pipeline.settings.model import Flag, Mistake, Options, Selector, parsed_by
 from archive_pipeline.store.external_keys import SEPARATOR, ExternalKey
 
+# A list that was copied from a file or a query may also have a byte order mark and quotes.
+_LISTED_ID = re.compile(r"""[^\s,;"'\ufeff]+""")
+
+
+def _uuids(item: object) -> list[UUID]:
+    """Reads an id, or several with commas, semicolons or whitespace between. An item with none is refused."""
+    ids = []
+    for text in _LISTED_ID.findall(str(item)) or [str(item)]:
+        try:
+            ids.append(UUID(text))
+        except ValueError:
+            raise Refusal(
+                f"{text[:80]!r} is not an etalon id, which looks like 123e4567-e89b-12d3-a456-426614174000."
+            ) from None
+    return ids
+
 
 def _etalon_id(value: object) -> UUID:
-    try:
-        return UUID(str(value).strip())
-    except ValueError:
-        raise Refusal(
-            f"{str(value)[:80]!r} is not an etalon id, which looks like 123e4567-e89b-12d3-a456-426614174000."
-        ) from None
+    first, *others = set(_uuids(value))
+    if others:
+        raise Refusal(f"give one etalon id, not {len(others) + 1:,}.")
+    return first
 
 
 def _etalon_ids(value: object) -> tuple[UUID, ...]:
-    """Reads a list in which each item is an id, or several with commas between."""
     if not value:
         raise Refusal("it is empty. List some ids, or omit it.")
-    return tuple(dict.fromkeys(_etalon_id(part) for item in as_list(value) for part in str(item).split(",")))
+    return tuple(dict.fromkeys(id for item in as_list(value) for id in _uuids(item)))
 
 
 def _key_part(value: object) -> str:
