@@ -1,6 +1,7 @@
 """Finds a record by its external id: in the platform's keys and, if it was wiped, in the archive.
 
-An id that is empty, unknown or ambiguous is refused. It never widens a selection.
+An id that is empty, unknown or ambiguous is refused. It never widens a selection. Spaces around an id are
+a part of it: a purge erases by the id, so one that matches only without them is refused too.
 """
 
 from collections import defaultdict
@@ -47,19 +48,27 @@ def find_record(session: Session, key: ExternalKey, despite_outage: bool = False
     with before_any_write():
         keyed = find_by_key(session.store, key)
         try:
-            matches = _matches(session, key, keyed, expected_partitions(session, [Kind.RECORD]))
+            partitions = expected_partitions(session, [Kind.RECORD])
+            matches = _matches(session, key, keyed, partitions)
+            spaces = "" if matches else _about_spaces(session, key, partitions)
         except (Refusal, DatabaseFailure) as error:
             matches = _matches(session, key, keyed, [])
             doubt = f"The archive can't be read, and it may have a wiped record with {_described(key)}"
             if not (despite_outage and key.is_whole and matches):
                 whole = ", or give both the source system and the registry" * despite_outage
+                spaces = "" if matches else _about_spaces(session, key, [])
                 raise Refusal(
                     f"{doubt}: {str(error).replace(NOTHING_CHANGED, '').strip()}\n"
                     + (f"The live store has:\n{_listed(matches)}" if matches else "The live store has none.")
+                    + spaces
                     + f"\n{NOTHING_CHANGED} Name the record by its etalon id{whole if matches else ''}."
                 ) from None
             doubts.append("The archive can't be read, so wiped records were not searched.")
     etalon_ids = {match.etalon_id for match in matches}
+    if not etalon_ids and spaces:
+        raise Refusal(
+            f"No record has {_described(key)}.{spaces}\n{NOTHING_CHANGED} If you meant it, remove them."
+        )
     if not etalon_ids:
         raise Refusal(
             f"No record has {_described(key)}.\n{NOTHING_CHANGED} Check the spelling and the letter case. "
@@ -108,6 +117,14 @@ def _matches(
         family = families.of(id)
         matches.add(Match(families.survivor(family), registry, source_system, family not in families.live))
     return matches
+
+
+def _about_spaces(session: Session, key: ExternalKey, partitions: Sequence[ArchivePartition]) -> str:
+    """Returns a sentence to append, if the key would match without the spaces around its parts."""
+    trimmed = ExternalKey._make(part and part.strip() for part in key)
+    if trimmed == key or not _matches(session, trimmed, find_by_key(session.store, trimmed), partitions):
+        return ""
+    return f" Without the outer spaces there is a match: {_described(trimmed)}."
 
 
 def _described(key: ExternalKey) -> str:

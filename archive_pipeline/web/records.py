@@ -45,14 +45,13 @@ def search(visit: Visit) -> Page | Redirect:
         return search_form(visit)
     if found := _history(visit, query):
         return Redirect(history_path(found.etalon_id), [found.etalon_id])
-    # An id that was copied from a message often has spaces around it.
-    matches = _matches(visit, query)
-    if not matches and query != query.strip():
-        matches = _matches(visit, query.strip())
+    exact = _matches(visit, query)
+    # An id that was copied from a message often has spaces around it. The page says that it left them out.
+    matches = exact or (_matches(visit, query.strip()) if query != query.strip() else [])
     ids = list(dict.fromkeys(each.etalon_id for each in matches))
-    if len(ids) == 1:
+    if exact and len(ids) == 1:
         return Redirect(history_path(ids[0]), ids)
-    context = {"query": query, "matches": matches[:_MOST_MATCHES], "count": len(ids)}
+    context = {"query": query, "matches": matches[:_MOST_MATCHES], "count": len(ids), "is_exact": bool(exact)}
     return Page("search.html", context, HTTPStatus.OK if ids else HTTPStatus.NOT_FOUND, ids[:_MOST_MATCHES])
 
 

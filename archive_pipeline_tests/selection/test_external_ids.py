@@ -76,6 +76,9 @@ def test_every_id_is_found_exactly_whatever_the_collation(empty_store):
                         id,
                     )
     assert "No record has the external id 'CRM'" in refusal(store, "CRM")
+    assert "outer spaces there is a match: the external id 'a, b'." in refusal(store, "\xa0a, b\r")
+    assert "match: the external id '007' from 'crm'." in refusal(store, "007", source_system="crm ")
+    assert "spaces" not in refusal(store, "CRM ")
     assert "from 'erp'" in refusal(store, "7", source_system="erp")
 
 
@@ -97,6 +100,7 @@ def test_it_follows_merges_and_wipes_on_several_nodes_and_in_both_tiers(make_sto
     again = give_key(store, store.add_etalon(1), "R")
 
     assert [find(store, id) for id in "WLSFT"] == [wiped.id, survivor.id, survivor.id, last.id, last.id]
+    assert "Without the outer spaces there is a match" in refusal(store, "W ")
     said = refusal(store, "R", registry="person")
     assert f"{reused.id}  registry 'person', source system 'crm', wiped" in said
     assert f"{again.id}  registry 'person', source system 'crm', live" in said
@@ -171,6 +175,7 @@ def test_holds_follow_a_merge_and_never_guess_while_the_archive_is_down(empty_st
     with pytest.raises(Refusal, match="can't be read"):
         held(remove_named, "S", LAUNCH, **whole)
     assert "can't be read" in refusal(store, "S", **whole)
+    assert "Without the outer spaces there is a match" in refusal(store, " S")
     assert held(add_named, "S", LAUNCH, Observer(), **whole) == {survivor.id}
 
     store.configure("other")

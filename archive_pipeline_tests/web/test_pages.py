@@ -41,8 +41,10 @@ def test_a_search_leads_to_the_history_or_lists_the_matches(store, serve):
     def found(query):
         return site.post("/search", data={"query": query})
 
-    for query, etalon in [(" CRM-21 ", one), (one.id.hex.upper(), one), (str(one.origins[0]), odd)]:
+    for query, etalon in [("CRM-21", one), (one.id.hex.upper(), one), (str(one.origins[0]), odd)]:
         assert found(query).headers["location"] == f"/history/{etalon.id}"
+    spaced = found(" CRM-21 ").text
+    assert "Without the spaces around it" in spaced and f'href="/history/{one.id}"' in spaced
     assert all(f'href="/history/{each.id}"' in found("77").text for each in twins)
     assert [found(query).status_code for query in ("crm-21", "\0", "%", "")] == [404, 404, 404, 200]
 
@@ -72,6 +74,7 @@ def test_a_long_history_is_paged_across_the_tiers_and_answers_during_a_pause(sto
         and "is not a date" in mistaken.text
         and 'id="values"' not in mistaken.text
     )
+    assert "not a range" in site.get("/report", params={"since": "2026-03-01 09:00-11:00"}).text
     assert "month end" in site.get("/status").text and "44 archived" in site.get("/report").text
 
 
