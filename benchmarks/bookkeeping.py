@@ -1,4 +1,8 @@
-"""What Dagster's bookkeeping costs for 200 registries on 32 shards."""
+"""What Dagster's bookkeeping costs for 200 registries on 32 shards.
+
+That is 96 passes and 12,856 partitions with etalons, all in one run. The times are those of the whole
+`archive-pipeline run` process.
+"""
 
 import os
 import subprocess

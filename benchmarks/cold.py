@@ -1,4 +1,17 @@
-"""The cold tier: its size, the speed and memory of `freeze`, and what `history` reads of the files."""
+"""The cold tier: its size, the speed and memory of `freeze`, and what `history` reads of the files.
+
+Each etalon has one origin, of whose 16 revisions 15 are archived. The archive has a database of its own, and
+the tier is a directory on the same disk. Table sizes include indexes. The bookkeeping is every other table of
+the archive, and nearly all of it is two rows for each origin.
+
+`archive_pipeline/demo/payloads.sql` makes up the payloads, in the platform's wire format. Each describes a
+company in 25 attributes and about 1,020 bytes, of which half is names and framing. Each origin draws its own
+values, and each edit changes one, two or three attributes. The attributes always come in the same order, and
+no value is long free text, which helps the compression.
+
+What `history` reads is the largest `rchar` in /proc/PID/io among five etalons, minus the same figure for an
+archive of one frozen origin. It includes reads from the cache, and excludes what PostgreSQL reads.
+"""
 
 import json
 import tempfile

@@ -1,4 +1,9 @@
-"""An export of revisions of 1 kB from each tier, and of one etalon with very many revisions."""
+"""An export of revisions of 1 kB from each tier, and of one etalon with very many revisions.
+
+The store has 4 shards and the payloads that `cold.py` describes. The large etalon has many periods, so the
+export compares its revisions through a temporary file. An attribute is decoded only if its bytes differ from
+those seen lately, so payloads in which most attributes change are slower.
+"""
 
 import tempfile
 from pathlib import Path

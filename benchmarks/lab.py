@@ -1,4 +1,12 @@
-"""A server, fresh copies of its stores, and a stopwatch that counts the server's CPU too."""
+"""A server, fresh copies of its stores, and a stopwatch that counts the server's CPU too.
+
+An etalon has about 20 revisions. They are written round by round, so that they are scattered over the heap,
+and 3 in 10 etalons have several periods. With `keep` 1, 81% are archived. A payload is 512 random bytes,
+unless a part asks for attributes: see `cold.py`.
+
+Each method gets a fresh copy of the store. Ours is measured as the whole `archive-pipeline` process. Pages
+read are those that were not in `shared_buffers`. Pages and WAL vary between runs by about 3%.
+"""
 
 import json
 import os

@@ -1,4 +1,24 @@
-"""Every command, with default flags, against a DBA's SQL on one shard that is far larger than the cache."""
+"""Every command, with default flags, against a DBA's SQL on one shard that is far larger than the cache.
+
+The server has PostgreSQL's default `shared_buffers` and `max_wal_size`. Each later command works on what
+`run` has archived, after `verify` has read it. `COMMANDS` has the targets. At 15 million the manual compares
+`run --no-vacuum` with the SQL's own time, and not with the target that is printed here.
+
+A sampling profiler and `pg_stat_activity` show where the time goes at 15 million, when the shard is 19 GB:
+
+A run spends 35 s on the scan and the judging, 240 s on its batches, and 80 s on the vacuum. One server
+process inserts every row into the archive, and is busy for 180 s. Each row travels to our process and back,
+so we use more CPU than the SQL does.
+
+Rows reach the archive's index in random order. Once that index is larger than `shared_buffers`, most inserts
+read one of its pages, and after each checkpoint those pages go to WAL in full again. So a revision costs both
+methods 1.6 times as much WAL as at 3 million. A restore does the same to the live index.
+
+A freeze of over 4 GB takes several stretches, whose stages do not overlap: 50 s to list the due rows, 90 s to
+read, 115 s to sort and compress, 90 s to list the files and delete the rows, and 35 s to vacuum. Merging the
+stretches' files compresses each revision again, in 90 s. The virtual machine's host took 10% of a core during
+that freeze, and 7% during the restore.
+"""
 
 import tempfile
 from collections.abc import Callable, Collection

@@ -1,4 +1,10 @@
-"""What the platform feels: pgbench's gets and edits, alone and beside an operation."""
+"""What the platform feels: pgbench's gets and edits, alone and beside an operation.
+
+The store has 8 shards in the 2021 layout. There are four gets to one edit. An edit loads the timeline, reads
+the next revision number and inserts a revision. pgbench starts before we do, and latency is counted from the
+time when a transaction was due. A round is repeated if the virtual machine's host used over 2% of a core,
+because that multiplies the p99.
+"""
 
 import os
 import subprocess

@@ -1,4 +1,8 @@
-"""A dry run and a later night on one large shard, against a DBA's SQL, and the forecast of the WAL."""
+"""A dry run and a later night on one large shard, against a DBA's SQL, and the forecast of the WAL.
+
+A later run has `keep` 10. To find what changed, it reads the whole heap of each partition that was written
+to. While the platform writes, each check for changes reads that heap once more.
+"""
 
 import tempfile
 from pathlib import Path

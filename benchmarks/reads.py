@@ -1,4 +1,13 @@
-"""The time and the buffers that the platform's reads of an etalon cost, before and after archiving."""
+"""The time and the buffers that the platform's reads of an etalon cost, before and after archiving.
+
+A get returns each origin's revision on a date, with its payload, and the etalon's last update, for which it
+visits every revision. The timeline selects the revisions that lie within no single higher one. The platform
+also loads it for each edit.
+
+The SQL is our own, written from what the platform's 2020 release does, and the store has the 2020 layout.
+With the platform's own SQL, the buffers of a timeline of many periods can grow nearly as the square of the
+number of revisions. Buffers are from `EXPLAIN (ANALYZE, BUFFERS)`, so they do not depend on the machine.
+"""
 
 import timeit
 from collections.abc import Callable

@@ -1,4 +1,13 @@
-"""What a DBA would write: one statement for each shard, on one connection."""
+"""What a DBA would write: one statement for each shard, on one connection.
+
+`range_agg` over a window finds the covered revisions, with 1 GB of `work_mem`, and `DELETE ... RETURNING` by
+`ctid` feeds the `INSERT`. It writes to a table with the same unique index as ours, on the same server, and
+must move the same rows.
+
+The statement does less than we do. It locks a shard's rows until its end, and waits for any that the platform
+has locked. We lock one batch at a time, skip locked rows, check each key, add five columns, record each
+origin for `purge`, and write a journal.
+"""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,8 @@
-"""A run whose archive is far away, behind a proxy on loopback that delays every byte."""
+"""A run whose archive is far away, behind a proxy on loopback that delays every byte.
+
+The bandwidth has no limit. The time for which rows are locked is that of the longest live transaction that
+had written, sampled 20 times a second. At 50 ms, the checks and the journal take about 25 s of a first run.
+"""
 
 import socket
 import tempfile
