@@ -19,7 +19,7 @@ from archive_pipeline_tests.defs.runs import (
     tick,
 )
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
-from archive_pipeline_tests.support.engine import EAGER, archive
+from archive_pipeline_tests.support.engine import EAGER, archive, journal
 from archive_pipeline_tests.support.history import in_archive, restore, verify
 
 ASSET = AssetKey("record_archive")
@@ -42,6 +42,11 @@ def shown_counts(instance):
     records.sort(key=lambda record: record.timestamp)
     events = (record.asset_materialization or record.asset_observation for record in records)
     return +Counter({event.partition: event.metadata["revisions_in_archive"].value for event in events})
+
+
+def last_change(instance):
+    [record] = instance.fetch_observations(ASSET, 1).records
+    return record.asset_observation.metadata["last_change"].value
 
 
 @pytest.mark.slow
@@ -71,6 +76,8 @@ def test_a_partition_shows_what_the_archive_has_of_it(store, instance, monkeypat
     restore(store, org)
     tick("archive_refresh", instance)
     assert shown_counts(instance) == {"person|0": 5, "org|0": 2}
+    restore_id = journal(store)[-1]["operation_id"]
+    assert last_change(instance) == f"The count fell from 10 to 2 revisions after the restore {restore_id}."
     restored = execute("restore_revisions", instance, {"etalons": str(person.id)})
     assert gist_of(instance, restored.run_id) == ("restore", "completed", "5 restored")
     assert shown_counts(instance) == {"org|0": 2}
@@ -85,9 +92,7 @@ def test_a_partition_shows_what_the_archive_has_of_it(store, instance, monkeypat
 
 @pytest.mark.slow
 def test_a_listing_is_no_erasure_and_no_run_shows_its_parents_outcome(store, instance):
-    etalon = store.add_etalon(4, name="person", shard=0)
-    for _ in range(3):
-        store.add_etalon(4, name="person", shard=0)
+    etalon, other, *_ = (store.add_etalon(4, name="person", shard=0) for _ in range(4))
     execute("archive_revisions", instance, EAGER)
     store.wipe(etalon)
 
@@ -96,6 +101,8 @@ def test_a_listing_is_no_erasure_and_no_run_shows_its_parents_outcome(store, ins
     erasure = execute("purge_archive", instance, offered(instance, listing)).run_id
     assert gist_of(instance, erasure) == ("purge", "completed", "3 erased")
     assert shown_counts(instance) == {"person|0": 9}
+    [purge_id] = (each["operation_id"] for each in journal(store) if each["mode"] == "purge")
+    assert last_change(instance) == f"The count fell from 12 to 9 revisions after the purge {purge_id}."
     assert gist_of(instance, re_execute(instance, erasure)) == ("listing", "refused", "0 to erase")
 
     enqueue("purge_archive", instance, tags=instance.get_run_by_id(erasure).tags)
@@ -103,6 +110,13 @@ def test_a_listing_is_no_erasure_and_no_run_shows_its_parents_outcome(store, ins
     instance.report_run_canceled(never_begun)
     tick("archive_refresh", instance)
     assert gist_of(instance, never_begun.run_id) == ("-", "-", "-")
+
+    # The purge has been counted, so it is not given as the cause again.
+    restore(store, other)
+    tick("archive_refresh", instance)
+    assert last_change(instance).endswith(
+        f"6 revisions after the restore {journal(store)[-1]['operation_id']}."
+    )
 
 
 @pytest.mark.slow

@@ -13,7 +13,16 @@ import dagster as dg
 
 from archive_pipeline.checks.preflight import take_inventory
 from archive_pipeline.defs import internals
-from archive_pipeline.defs.assets.partitions import GRIDS, SHARDS, Backfill, Grid, add_keys, has_partition
+from archive_pipeline.defs.assets.count_changes import CountChanges, last_settled_execution, note_all_counted
+from archive_pipeline.defs.assets.partitions import (
+    GRIDS,
+    SHARDS,
+    Backfill,
+    Grid,
+    add_keys,
+    grid_of,
+    has_partition,
+)
 from archive_pipeline.defs.assets.shard_summary import ShardSummary, remember_relation_scopes
 from archive_pipeline.defs.assets.verify_check import keep_result_shown
 from archive_pipeline.errors import ArchivePipelineError
@@ -93,7 +102,7 @@ class Materializations:
         A backfill stores one for every partition, because Dagster would call it failed otherwise.
         """
         instance, operation, grid = step.context.instance, step.operation, GRIDS[summary.kind]
-        is_backfill, rule = Backfill.of(step.context) is not None, _rule_text(operation.parameters)
+        is_backfill, rule = grid_of(step.context) is not None, _rule_text(operation.parameters)
         due = {
             scope: tally
             for scope, tally in tallies.items()
@@ -121,12 +130,16 @@ class Materializations:
         did = (
             "Permanently deleted the obsolete revisions in" if operation.mode is Mode.TRUNCATE else "Archived"
         )
-        described = []
+        described, changes = [], CountChanges(instance, step.session.archive.journal)
         for scope, tally in due.items():
             count = summary.revisions.get(scope, 0) if is_counted else None
+            shown = summary.shown.get(scope)
             summary.rules[scope], summary.shown[scope] = rule, count
             # While truncate is on, there may be no archive to count.
             in_archive = _count_fields(count) if is_counted or operation.mode is Mode.ARCHIVE else {}
+            if shown and count is not None and count < shown:
+                with suppress(ArchivePipelineError):
+                    in_archive["last_change"] = changes.describe(grid.kind, scope, shown, count)
             metadata = in_archive | {"rule": rule} | _pass_fields(operation, tally, has_revisions=count != 0)
             key = grid.key(scope, summary.shard)
             materialization = dg.AssetMaterialization(grid.asset_key, partition=key, metadata=metadata)
@@ -150,31 +163,37 @@ def refresh_counts(instance: dg.DagsterInstance, session: Session) -> int:
     It stores observations, since no pass was made: they turn nothing green, and keep the last pass's rule.
     """
     until, corrected = time.monotonic() + _COUNT_FOR_SECONDS, 0
-    inventory = take_inventory(session, despite_losses=True)
+    inventory, journal = take_inventory(session, despite_losses=True), session.archive.journal
+    changes, settled, has_counted_all = CountChanges(instance, journal), last_settled_execution(journal), True
     for kind in inventory.kinds:
-        grid, shards = GRIDS[kind], [partition.number for partition in inventory.of(kind)]
-        for summary in ShardSummary.read(instance, kind, shards):
+        for summary in ShardSummary.read(instance, kind, [each.number for each in inventory.of(kind)]):
             before = repr(summary)
             if time.monotonic() < until and summary.recount(instance, session, until):
-                counts = {scope: count for scope, count in summary.outdated.items() if has_partition(scope)}
-                _observe(instance, grid, summary.shard, counts)
-                summary.shown |= counts
-                corrected += len(counts)
+                corrected += _observe(instance, summary, changes)
+            else:
+                has_counted_all = False
             if repr(summary) != before:
                 summary.write(instance)
+    if has_counted_all:
+        note_all_counted(instance, settled)
     return corrected
 
 
-def _observe(instance: dg.DagsterInstance, grid: Grid, shard: int, counts: Mapping[str, int]) -> None:
+def _observe(instance: dg.DagsterInstance, summary: ShardSummary, changes: CountChanges) -> int:
+    """Stores an observation for each partition of the shard whose count is outdated. Returns how many."""
+    counts = {scope: count for scope, count in summary.outdated.items() if has_partition(scope)}
+    grid, observations = GRIDS[summary.kind], []
+    for scope, count in counts.items():
+        metadata = _count_fields(count)
+        if (shown := summary.shown.get(scope)) is not None:
+            metadata["last_change"] = changes.describe(grid.kind, scope, shown, count)
+        key = grid.key(scope, summary.shard)
+        observations.append(dg.AssetObservation(grid.asset_key, partition=key, metadata=metadata))
     if counts:
         add_keys(instance, grid.scopes, counts)
-        observations = [
-            dg.AssetObservation(
-                grid.asset_key, partition=grid.key(scope, shard), metadata=_count_fields(count)
-            )
-            for scope, count in counts.items()
-        ]
         internals.store_observations(instance, observations)
+        summary.shown |= counts
+    return len(counts)
 
 
 def _scopes_done(session: Session, work: Pass, done: PassReport, summary: ShardSummary) -> list[str]:
