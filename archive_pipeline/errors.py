@@ -1,5 +1,6 @@
 """The errors that users are meant to read: what happened, why, and what to do."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -21,6 +22,11 @@ class Refusal(ArchivePipelineError):
     """The request was turned down before anything was written."""
 
     exit_status = 2
+
+
+def cause_of(error: BaseException) -> str:
+    """Returns the error's text without `NOTHING_CHANGED`, for a caller that can't vouch for that."""
+    return re.sub(rf"[ \n]?{re.escape(NOTHING_CHANGED)}", "", str(error)).strip()
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

@@ -333,22 +333,21 @@ def _latest_materialization(
     return None
 
 
-def partitions_of_backfill(context: dg.OpExecutionContext, backfill_id: str) -> dict[str, set[str]]:
+def partitions_of_backfill(instance: dg.DagsterInstance, backfill_id: str) -> dict[str, set[str]]:
     """Maps each asset to the partition keys that the backfill targets, in all its runs."""
-    backfill = context.instance.get_backfill(backfill_id)
-    if not (backfill and backfill.is_asset_backfill):
+    backfill = instance.get_backfill(backfill_id)
+    if not (backfill and backfill.asset_backfill_data):
         return {}
-    targets = backfill.get_asset_backfill_data(context.repository_def.asset_graph).target_subset
+    targets = backfill.asset_backfill_data.target_subset
     return {
         asset.to_user_string(): set(map(str, partitions.get_partition_keys()))
         for asset, partitions in targets.partitions_subsets_by_asset_key.items()
     }
 
 
-def has_backfill_succeeded(instance: dg.DagsterInstance, backfill_id: str) -> bool | None:
-    """Returns whether the backfill has succeeded, or None if Dagster has no such backfill."""
+def has_backfill_succeeded(instance: dg.DagsterInstance, backfill_id: str) -> bool:
     backfill = instance.get_backfill(backfill_id)
-    return backfill.status is BulkActionStatus.COMPLETED_SUCCESS if backfill else None
+    return backfill is not None and backfill.status is BulkActionStatus.COMPLETED_SUCCESS
 
 
 def unexplained_backfills(instance: dg.DagsterInstance, limit: int) -> list[str]:

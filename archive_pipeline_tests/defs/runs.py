@@ -1,10 +1,15 @@
 """Runs the definitions in the test's process, and reads what Dagster has recorded."""
 
 import re
+import time
 
 from dagster import AssetKey, DagsterEventType, build_sensor_context
+from dagster._core.definitions.assets.graph.asset_graph_subset import AssetGraphSubset
+from dagster._core.definitions.events import AssetKeyPartitionKey
 from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.definitions.partitions.context import partition_loading_context
 from dagster._core.execution.api import execute_run
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
 from archive_pipeline.defs.definitions import definitions
 
@@ -35,7 +40,39 @@ def materialize_range(instance, first, last, assets, configs, tags):
     subset = job.get_subset(asset_selection=set(map(AssetKey, assets)), asset_check_selection=set())
     tags = {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last, **tags}
     run_config = {"ops": {asset: {"config": config} for asset, config in configs.items()}}
-    return subset.execute_in_process(run_config, instance=instance, tags=tags, raise_on_error=False).run_id
+    run = instance.create_run_for_job(
+        subset,
+        run_config=run_config,
+        tags=tags,
+        asset_selection=set(map(AssetKey, assets)),
+    )
+    return execute_run(InMemoryJob(subset), run, instance).run_id
+
+
+def add_backfill(instance, backfill_id, targets, configs):
+    """Stores a backfill as the UI does. `targets` are the partition keys by asset.
+
+    Returns the function that executes one of its runs, of one partition, and gives the run's id.
+    """
+    pairs = {AssetKeyPartitionKey(AssetKey(asset), key) for asset, keys in targets.items() for key in keys}
+    with partition_loading_context(dynamic_partitions_store=instance):
+        subset = AssetGraphSubset.from_asset_partition_set(pairs, definitions().resolve_asset_graph())
+    instance.add_backfill(
+        PartitionBackfill.from_asset_graph_subset(
+            backfill_id, time.time(), {}, instance, subset, None, None, None
+        )
+    )
+    tags = {"dagster/backfill": backfill_id}
+    return lambda key, *assets: materialize_range(instance, key, key, assets, configs, tags)
+
+
+def error_of_backfill(instance, backfill_id):
+    """Ends the backfill as the daemon does if a partition is not green. Returns what "View error" shows."""
+    instance.update_backfill(
+        instance.get_backfill(backfill_id).with_status(BulkActionStatus.COMPLETED_FAILED)
+    )
+    tick("archive_refresh", instance)
+    return instance.get_backfill(backfill_id).error.message
 
 
 def offered(instance, run_id):
@@ -64,6 +101,13 @@ def failure_of(instance, run_id):
     assert failure.error.cause is None
     assert failure.error.context is None
     return failure.user_failure_data.description
+
+
+def everything_said(instance, run_id):
+    entries = instance.all_logs(run_id)
+    return "\n".join(
+        f"{e.message} {e.dagster_event and e.dagster_event.event_specific_data}" for e in entries
+    )
 
 
 def output_of(instance, run_id):

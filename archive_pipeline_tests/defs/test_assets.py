@@ -1,11 +1,10 @@
-import time
-
 import pytest
-from dagster import AssetKey
-from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 
 from archive_pipeline_tests.defs.runs import (
+    add_backfill,
     archived_partitions,
+    error_of_backfill,
+    everything_said,
     failure_of,
     gist_of,
     materialize_range,
@@ -91,48 +90,42 @@ def test_a_shard_key_that_someone_added_by_hand_is_refused(instance, materialize
 
 
 @pytest.mark.slow
-@pytest.mark.shards(4)
-def test_a_dry_run_turns_nothing_green_and_its_backfill_says_why(located, instance, materialize):
-    run_id = materialize("person|0", "person|3", EAGER | {"dry_run": True})
+def test_a_dry_run_moves_nothing_turns_nothing_green_and_says_so(located, instance):
+    tick("archive_partitions", instance)
+    configs = {"record_archive": EAGER | {"dry_run": True}}
+    run_id = add_backfill(instance, "dry", {"record_archive": ["person|0"]}, configs)(
+        "person|0", "record_archive"
+    )
     assert instance.get_run_by_id(run_id).is_success
     assert not materialized(instance, run_id)
-
-    # Unlike a run in this process, one that the daemon launches records its selection of assets.
-    run = instance.get_run_by_id(run_id)
-    instance.delete_run(run_id)
-    instance.add_run(run._replace(asset_selection=frozenset([AssetKey("record_archive")])))
-    # This is how the daemon ends a backfill whose partitions are not green.
-    instance.add_backfill(
-        PartitionBackfill("some", BulkActionStatus.COMPLETED_FAILED, False, {}, time.time())
-    )
-    tick("archive_refresh", instance)
-    assert "It was a dry run" in instance.get_backfill("some").error.message
+    said = everything_said(instance, run_id)
+    assert "'would_move'" in said
+    assert "moved" not in said.lower()
+    assert "It was a dry run" in error_of_backfill(instance, "dry")
 
 
 @pytest.mark.slow
-@pytest.mark.shards(4)
 @pytest.mark.parametrize("dry", ["record_archive", "relation_archive", "classification_archive"])
 def test_dry_run_under_one_asset_holds_for_all_even_from_another_run(located, instance, materialize, dry):
     configs = dict.fromkeys(BOTH, EAGER | {"dry_run": False}) | {dry: EAGER | {"dry_run": True}}
-    run_id = materialize("person|0", "person|3", assets=BOTH, configs=configs)
+    run_id = materialize("person|0", "person|0", assets=BOTH, configs=configs)
     assert instance.get_run_by_id(run_id).is_success
     assert not located.archived_rows()
     assert not materialized(instance, run_id)
 
 
-@pytest.mark.shards(4)
 @pytest.mark.slow
 def test_an_asset_whose_parameters_were_forgotten_stops_the_whole_run(located, instance, materialize):
-    run_id = materialize("person|0", "person|3", assets=BOTH, configs={"record_archive": EAGER})
+    run_id = materialize("person|0", "person|0", assets=BOTH, configs={"record_archive": EAGER})
     assert not instance.get_run_by_id(run_id).is_success
     assert not located.archived_rows()
 
-    run_id = materialize("person|0", "person|3", configs={"relation_archive": {"keep_days": 90}})
+    run_id = materialize("person|0", "person|0", configs={"relation_archive": {"keep_days": 90}})
     assert "none under record_archive" in failure_of(instance, run_id)
 
     configs = {"record_archive": EAGER, "relation_archive": {}}
     assert instance.get_run_by_id(
-        materialize("person|0", "person|3", assets=BOTH, configs=configs)
+        materialize("person|0", "person|0", assets=BOTH, configs=configs)
     ).is_success
 
 

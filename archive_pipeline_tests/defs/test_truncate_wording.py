@@ -7,7 +7,7 @@ import pytest
 from archive_pipeline.operations.forecast.page import page
 from archive_pipeline.operations.forecast.report import tables
 from archive_pipeline.session import observer
-from archive_pipeline_tests.defs.runs import execute, materialized
+from archive_pipeline_tests.defs.runs import everything_said, execute, materialized
 from archive_pipeline_tests.support.engine import EAGER
 from archive_pipeline_tests.support.fitting import forecast
 
@@ -22,13 +22,6 @@ def truncating(located):
     """Truncate wins over the archive that is configured too."""
     located.configure(extra={"data.truncate": True})
     return located
-
-
-def everything_said(instance, run_id):
-    entries = instance.all_logs(run_id)
-    return "\n".join(
-        f"{e.message} {e.dagster_event and e.dagster_event.event_specific_data}" for e in entries
-    )
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """The partitions of the archive's assets, by scope and shard, and what a backfill selects among them."""
 
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -81,21 +81,22 @@ def add_keys(instance: dg.DagsterInstance, partitions: str, keys: Iterable[objec
 
 @dataclass(frozen=True)
 class Backfill:
-    """One asset's share of a run of assets: its selected partitions and its config."""
+    """One asset's share of a run of assets, or of a whole backfill: its partitions and its config."""
 
     context: dg.OpExecutionContext
     grid: Grid
+    keys: Collection[str]
 
     @classmethod
     def of(cls, context: dg.OpExecutionContext) -> "Backfill | None":
         """Returns the backfill of the step's asset, or None for a step of a job or of a check."""
-        return cls(context, grid) if (grid := grid_of(context)) else None
+        return cls(context, grid, context.partition_keys) if (grid := grid_of(context)) else None
 
     @cached_property
     def partitions(self) -> set[tuple[str, int]]:
         """The selected pairs of scope and shard."""
         # A key lists its dimensions by name, and "shard" comes after both "registry" and "classifier".
-        pairs = [key.split("|") for key in self.context.partition_keys]
+        pairs = [key.split("|") for key in self.keys]
         # The UI lets anyone add a key.
         refuse_any(
             f"The partition key {shard!r} is not a shard's number. Remove it from the selection."
@@ -111,9 +112,33 @@ class Backfill:
     def scopes_on(self, shard: int) -> list[str]:
         return sorted(scope for scope, number in self.partitions if number == shard)
 
-    def typed_under(self, grid: Grid) -> Mapping[str, Any]:
-        """Returns the config that the user typed for that asset, with no defaults added."""
-        return self._configs.get(grid.asset, {})
+    @property
+    def typed(self) -> Mapping[str, Any]:
+        """The config that the user typed for the asset, with no defaults added."""
+        return self._configs.get(self.grid.asset, {})
+
+    @property
+    def has_config(self) -> bool:
+        return self.grid.asset in self._configs
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        """The typed config, with dry_run on if any asset has it, since the user then expects no change."""
+        return {**self.typed, "dry_run": self.is_dry_run}
+
+    @property
+    def is_dry_run(self) -> bool:
+        return any(values.get("dry_run") for values in self._configs.values())
+
+    @property
+    def assets_with_parameters(self) -> list[str]:
+        """The assets whose typed config differs from the defaults."""
+        defaults = Parameters().model_dump()
+        return [
+            asset
+            for asset, values in self._configs.items()
+            if any(value != defaults.get(name) for name, value in values.items())
+        ]
 
     def refuse_unknown_scopes(self, session: Session) -> None:
         """Refuses a scope that the store lacks. The UI accepts a mistyped key, which would turn green."""
@@ -131,20 +156,10 @@ class Backfill:
                 for scope in sorted(unknown - known)
             )
 
-    def with_shared_dry_run(self, config: Mapping[str, object]) -> Mapping[str, object]:
-        """Turns dry_run on if any asset of the run has it, since the user then expects no change."""
-        asking = [asset for asset, values in self._configs.items() if values.get("dry_run")]
-        if config["dry_run"] or not asking:
-            return config
-        self.context.log.info(
-            f"This is a dry run of {self.grid.asset} too, as dry_run is on under {asking[0]}."
-        )
-        return {**config, "dry_run": True}
-
-    def parameters(self, config: Mapping[str, object]) -> Parameters:
+    def parameters(self) -> Parameters:
         """Returns the parameters for this kind and the selected shards. Refuses a conflicting config."""
-        given = Parameters.parse(config)
-        refuse_any(self._contradictions(given) + ([] if given.dry_run else self._forgotten_assets()))
+        given = Parameters.parse(self.config)
+        refuse_any(self._contradictions(given))
         narrowed = {
             **{switch: kind is self.grid.kind for kind, switch in KIND_SWITCHES.items()},
             "shards": tuple(sorted(self.shards)),
@@ -159,22 +174,6 @@ class Backfill:
         ops: Any = self.context.run.run_config.get("ops") or {}
         assets = (grid.asset for grid in GRIDS.values() if grid.asset in ops)
         return {asset: (ops[asset] or {}).get("config") or {} for asset in assets}
-
-    def _forgotten_assets(self) -> list[str]:
-        """Returns a problem for each selected asset that has no config, while another has parameters."""
-        defaults = Parameters().model_dump()
-        selected = internals.assets_of_run(self.context)
-        configured = [
-            asset
-            for asset, values in self._configs.items()
-            if any(value != defaults.get(name) for name, value in values.items())
-        ]
-        return [
-            f"There are parameters under {configured[0]}, but none under {grid.asset}, which would run with "
-            "the defaults. Give it its own, or `config: {}` if you mean the defaults."
-            for grid in GRIDS.values()
-            if configured and grid.asset in selected and grid.asset not in self._configs
-        ]
 
     def _contradictions(self, given: Parameters) -> list[str]:
         """Returns a problem for each parameter that contradicts the selected partitions."""

@@ -1,16 +1,16 @@
 """Explains why a backfill did not finish, and keeps a later one from falling back on the default rule."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import dagster as dg
 
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.assets.partitions import GRIDS, Backfill, Grid
-from archive_pipeline.defs.names import BACKFILL_TAG, MODE_TAG, OUTCOME_TAG
-from archive_pipeline.defs.run_tags import Ending
+from archive_pipeline.defs.names import BACKFILL_TAG, MODE_TAG
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.settings.parameters import RULE_PARAMETERS, Parameters
@@ -18,20 +18,21 @@ from archive_pipeline.settings.system import Settings
 
 DRY_BACKFILL_NOTE = (
     "It was a dry run, so it changed nothing and turned no partition green. Dagster calls such a backfill "
-    "failed. Each run's tag `count` says what a real one would move. To archive, materialize the partitions "
+    "failed. Each run's tag `count` says what a real one would do. For that, materialize the partitions "
     "again with the same config, but without dry_run. The dialog begins with an empty config, so enter the "
     "rule again. The job archive_revisions with `dry_run: true` gives one total."
 )
 STOPPED_BACKFILL_NOTE = (
-    "It was stopped before its end, so some partitions are not green. Dagster calls such a backfill "
-    "failed. Nothing is lost. To continue with the same config, open the backfill's page, and choose "
-    "Re-execute from failure in the menu at the top right."
+    "Some partitions are not green, so Dagster calls the backfill failed. Nothing is lost. To continue with "
+    "the same config, open the backfill's page, and choose Re-execute from failure in the menu at the top "
+    "right. If the config has a window, do that while the window is open."
 )
 _FAILED = (
-    "A run failed or was refused. Remove the cause. Then choose Re-execute from failure in the menu at the "
-    "top right, or materialize the partitions again if the config must change."
+    "Remove the cause. Then choose Re-execute from failure in the menu at the top right, or materialize the "
+    "partitions again if the config must change."
 )
 _BACKFILLS_LOOKED_AT = 20
+_MOST_REASONS = 5
 
 
 @dataclass(frozen=True)
@@ -41,49 +42,73 @@ class _BackfillRule:
     backfill_id: str | None
     run_id: str
     rule: dict[str, Any]
+    # The asset's partitions on which a later config must set the rule's parameters.
     partitions: list[str]
+    # By asset, the partitions that the backfill has yet to turn green. Rules of earlier releases have None.
+    left: dict[str, list[str]] | None = None
+    # The backfill's id and the run's id of each later launch that took on some of those partitions.
+    continued_by: list[tuple[str | None, str]] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"backfill {self.backfill_id}" if self.backfill_id else f"run {self.run_id}"
 
-    def has_finished(self, instance: dg.DagsterInstance) -> bool:
-        done = internals.has_backfill_succeeded(instance, self.backfill_id) if self.backfill_id else None
-        if done is not None:
-            return done
-        run = instance.get_run_by_id(self.run_id)
-        return bool(run and run.tags.get(OUTCOME_TAG) == Ending.COMPLETED)
+    def updated(self, instance: dg.DagsterInstance, grid: Grid) -> "_BackfillRule":
+        """Returns it without the partitions that have turned green in `left`.
+
+        A backfill's status can't tell that: it stays Failed after a re-execution has done the rest.
+        """
+        if self.backfill_id and internals.has_backfill_succeeded(instance, self.backfill_id):
+            return replace(self, left={})
+        launches = [(self.backfill_id, self.run_id), *self.continued_by]
+        green = {each for launch in launches for each in _turned_green(instance, *launch)}
+        left = {
+            asset: [key for key in keys if (asset, key) not in green]
+            for asset, keys in (self.left or {grid.asset: self.partitions}).items()
+        }
+        return replace(self, left={asset: keys for asset, keys in left.items() if keys})
 
 
-def refuse_a_dropped_rule(backfill: Backfill, settings: Settings) -> None:
-    """Refuses a run that omits a parameter which an unfinished backfill of its partitions had set.
+def refuse_a_dropped_rule(shares: Sequence[Backfill], settings: Settings) -> None:
+    """Refuses a backfill that omits a parameter which an unfinished backfill of its partitions had set.
 
-    Otherwise it records this run's rule. Dagster's dialog begins with an empty config, so the defaults would
-    archive what the earlier backfill was told to keep. Silently adopting the earlier rule would be no safer:
-    it may keep less than the defaults.
+    Dagster's dialog begins with an empty config, so the defaults would archive what the earlier backfill was
+    told to keep. Silently adopting the earlier rule would be no safer: it may keep less than the defaults.
     """
-    context, grid = backfill.context, backfill.grid
-    typed, defaults = backfill.typed_under(grid), Parameters().model_dump()
     fallbacks = Parameters().resolved(settings).model_dump()
     refuse_any(
-        _refusal_text(grid, earlier, name, fallbacks[name], shared)
-        for earlier in _unfinished_rules(context.instance, grid)
-        if (shared := sorted({*earlier.partitions} & {*context.partition_keys}))
+        _refusal_text(share.grid, earlier, name, fallbacks[name], shared)
+        for share in shares
+        for earlier in _unfinished_rules(share.context.instance, share.grid)
+        if (shared := sorted({*earlier.partitions} & {*share.keys}))
         for name in earlier.rule
-        if typed.get(name) is None and earlier.rule[name] != fallbacks[name]
+        if share.typed.get(name) is None and earlier.rule[name] != fallbacks[name]
     )
-    # A backfill may be canceled before its other runs begin, so each run records the rule of them all.
-    backfill_id = context.run.tags.get(BACKFILL_TAG)
-    targets = internals.partitions_of_backfill(context, backfill_id) if backfill_id else {}
-    for each in GRIDS.values():
-        keys = targets.get(each.asset, {*context.partition_keys} if each is grid else set())
-        if keys and (typed := backfill.typed_under(each)):
-            rule = {
-                name: typed[name]
-                for name in RULE_PARAMETERS
-                if typed.get(name, defaults[name]) != defaults[name]
-            }
-            new = _BackfillRule(backfill_id, context.run.run_id, rule, sorted(keys))
-            _remember(context.instance, each, new, typed)
+
+
+def remember_rules(shares: Sequence[Backfill]) -> None:
+    """Stores the rules of a backfill's assets, and notes which unfinished backfills it continues.
+
+    An earlier rule loses the shared partitions if the new config sets all its parameters.
+    """
+    instance, run = shares[0].context.instance, shares[0].context.run
+    launch, defaults = (run.tags.get(BACKFILL_TAG), run.run_id), Parameters().model_dump()
+    targets = {share.grid.asset: sorted(share.keys) for share in shares}
+    for grid in GRIDS.values():
+        keys = targets.get(grid.asset, [])
+        typed = next((share.typed for share in shares if share.grid is grid), {})
+        rules = []
+        for each in _unfinished_rules(instance, grid):
+            if any({*left} & {*targets.get(asset, ())} for asset, left in (each.left or {}).items()):
+                each = replace(each, continued_by=[*each.continued_by, launch])
+            if each.rule.keys() <= typed.keys():
+                each = replace(each, partitions=sorted({*each.partitions} - {*keys}))
+            rules.append(each)
+        rule = {
+            name: typed[name] for name in RULE_PARAMETERS if typed.get(name, defaults[name]) != defaults[name]
+        }
+        rules.append(_BackfillRule(*launch, rule, keys, targets))
+        binding = [asdict(each) for each in rules if each.rule and each.partitions]
+        internals.store(instance, _storage_key(grid), binding)
 
 
 def _refusal_text(
@@ -98,25 +123,34 @@ def _refusal_text(
     )
 
 
-def _remember(instance: dg.DagsterInstance, grid: Grid, new: _BackfillRule, typed: Mapping[str, Any]) -> None:
-    """Stores the rule. An earlier one loses the shared partitions if `typed` sets all its parameters."""
-    earlier = [
-        replace(each, partitions=sorted({*each.partitions} - {*new.partitions}))
-        if each.rule.keys() <= typed.keys()
-        else each
-        for each in _unfinished_rules(instance, grid)
-    ]
-    binding = [asdict(each) for each in (*earlier, new) if each.rule and each.partitions]
-    internals.store(instance, _storage_key(grid), binding)
-
-
 def _unfinished_rules(instance: dg.DagsterInstance, grid: Grid) -> list[_BackfillRule]:
-    rules = (_BackfillRule(**fields) for fields in internals.load(instance, _storage_key(grid), []))
-    return [each for each in rules if not each.has_finished(instance)]
+    stored = internals.load(instance, _storage_key(grid), [])
+    rules = (_BackfillRule(**fields).updated(instance, grid) for fields in stored)
+    return [each for each in rules if each.left]
+
+
+def _turned_green(
+    instance: dg.DagsterInstance, backfill_id: str | None, run_id: str
+) -> Iterator[tuple[str, str | None]]:
+    """Yields the asset and the partition of each materialization of the backfill, or else of the run."""
+    only = dg.RunsFilter(tags={BACKFILL_TAG: backfill_id}) if backfill_id else dg.RunsFilter([run_id])
+    for run in instance.get_runs(only):
+        events = instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
+        for done in filter(None, (record.asset_materialization for record in events.records)):
+            yield done.asset_key.to_user_string(), done.partition
 
 
 def _storage_key(grid: Grid) -> str:
     return f"asked/{grid.asset}"
+
+
+def note_stop(backfill: Backfill, reason: str) -> None:
+    """Stores why the asset's share of a run has stopped. The run succeeds, so Dagster knows of no cause."""
+    internals.store(backfill.context.instance, _stop_key(backfill.context.run, backfill.grid), reason)
+
+
+def _stop_key(run: dg.DagsterRun, grid: Grid) -> str:
+    return f"stopped/{run.run_id}/{grid.asset}"
 
 
 def explain_failed_backfills(instance: dg.DagsterInstance) -> None:
@@ -125,16 +159,30 @@ def explain_failed_backfills(instance: dg.DagsterInstance) -> None:
         runs = instance.get_runs(dg.RunsFilter(tags={BACKFILL_TAG: backfill_id}))
         ours = {grid.asset_key for grid in GRIDS.values()}
         if runs and all(run.asset_selection and run.asset_selection <= ours for run in runs):
-            internals.explain_backfill(instance, backfill_id, _reason(instance, runs))
+            internals.explain_backfill(instance, backfill_id, _explanation(instance, runs))
 
 
-def _reason(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) -> str:
-    if failed := [run for run in runs if run.status is dg.DagsterRunStatus.FAILURE]:
-        records = instance.get_records_for_run(
-            failed[0].run_id, of_type=dg.DagsterEventType.RUN_FAILURE
-        ).records
+def _explanation(instance: dg.DagsterInstance, runs: Sequence[dg.DagsterRun]) -> str:
+    """Returns why runs ended early, and what to do. A reason speaks of its own runs, so it says how many."""
+    reasons = Counter(reason for run in reversed(runs) for reason in _reasons_of(instance, run))
+    paragraphs = [
+        reason if count == len(runs) else f"In {count:,} of the backfill's {len(runs):,} runs: {reason}"
+        for reason, count in reasons.most_common(_MOST_REASONS)
+    ]
+    if any(run.status is dg.DagsterRunStatus.FAILURE for run in runs):
+        advice = _FAILED
+    elif any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs):
+        advice = DRY_BACKFILL_NOTE
+    else:
+        advice = STOPPED_BACKFILL_NOTE
+    return "\n\n".join([*paragraphs, advice])
+
+
+def _reasons_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[str]:
+    if run.status is dg.DagsterRunStatus.CANCELED:
+        return ["The run was terminated."]
+    if run.status is dg.DagsterRunStatus.FAILURE:
+        records = instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.RUN_FAILURE).records
         events = filter(None, (record.event_log_entry.dagster_event for record in records))
-        causes = filter(None, map(internals.failure_message, events))
-        return "\n\n".join([*causes, _FAILED])
-    was_dry = any(run.tags.get(MODE_TAG) == Mode.DRY_RUN for run in runs)
-    return DRY_BACKFILL_NOTE if was_dry else STOPPED_BACKFILL_NOTE
+        return list(filter(None, map(internals.failure_message, events)))
+    return sorted({*internals.stored(instance, [_stop_key(run, grid) for grid in GRIDS.values()]).values()})

@@ -30,7 +30,7 @@ from archive_pipeline.defs.celery.broker import (
     waiting_messages,
 )
 from archive_pipeline.defs.names import CELERY_VARIABLE
-from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.errors import Failure, Refusal
 from archive_pipeline.journal.executions import ABANDONED_AFTER_SECONDS
 from archive_pipeline.session.execution import INTERRUPTED
 
@@ -116,7 +116,9 @@ class StepMonitor:
         try:
             client().set(self._marker, "", ex=EXPIRY_SECONDS)
         except RedisError as error:
-            raise Refusal(f"Can't use the Redis in {CELERY_VARIABLE}: {error}\n{NOTHING_CHANGED}") from None
+            raise Refusal(
+                f"Can't use the Redis in {CELERY_VARIABLE}: {error}\nThis run changed nothing."
+            ) from None
 
     def submit(self, app: Celery, context: Any, step: Any, *placement: Any) -> _SubmittedStep:
         sent = self._ask(lambda: _submit_task(app, context, step, *placement))

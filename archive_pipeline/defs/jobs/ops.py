@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,19 +12,20 @@ from archive_pipeline.defs.assets.partitions import Backfill
 from archive_pipeline.defs.assets.unfinished_backfills import (
     DRY_BACKFILL_NOTE,
     STOPPED_BACKFILL_NOTE,
-    refuse_a_dropped_rule,
+    note_stop,
 )
+from archive_pipeline.defs.assets.whole_backfill import WholeBackfill
 from archive_pipeline.defs.config import PlanConfig
 from archive_pipeline.defs.jobs.truncate_guard import MODE_METADATA, refuse_unless_meant_to_delete
 from archive_pipeline.defs.names import BACKFILL_TAG, OPERATION_TAG, POOL
 from archive_pipeline.defs.resources import CommandInstallation, Installation
 from archive_pipeline.defs.run_tags import Ending, tag_run
-from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal
+from archive_pipeline.errors import NOTHING_CHANGED, Failure, Refusal, cause_of
 from archive_pipeline.execution.operations_file import FILE_NAME, NamedOperation, find_operation
 from archive_pipeline.journal.executions import Mode, Status
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass, journal_refusal, start_operation
 from archive_pipeline.reports.outcome import TextTable
-from archive_pipeline.reports.report import PassReport, size, total, truncate_warning
+from archive_pipeline.reports.report import PassReport, size, total, truncate_warning, verb_of
 from archive_pipeline.settings.parameters import Parameters
 
 # A run config that has all of these keys is a copy of the operation. Nobody types them all as overrides.
@@ -39,7 +41,8 @@ def plan(
 ) -> Iterator[dg.Output[ArchivePlan] | dg.DynamicOutput[Pass]]:
     """Checks everything, opens the operation in the journal, and lists its passes."""
     with installation.working(context, output="plan"):
-        planned = _start(context, installation, config)
+        backfill = Backfill.of(context)
+        planned = _start_share(backfill, installation) if backfill else _start(context, installation, config)
         installation.take_charge_of(context, planned)
     operation = planned.operation
     tag_run(context, mode=operation.mode)
@@ -60,13 +63,14 @@ def archive_pass(context: dg.OpExecutionContext, installation: Installation, wor
 
     `finish` reports a stop or a failure.
     """
-    with installation.working(context):
+    with installation.working(context), _too_late_to_refuse():
         settings = installation.session(context, despite_limits=True).settings
         label, count_name = _wording(work.operation.mode, settings.truncate)
         done = installation.runner(context).run(work, installation.observer(context, label))
         installation.materialize(context, work, done)
     totals = total(done.tallies.values())
-    summary = f"{totals.moved:,} of {totals.revisions:,} examined revisions ({size(totals.bytes)})"
+    verb = verb_of(work.operation.mode, truncate=settings.truncate).capitalize()
+    summary = f"{verb} {totals.moved:,} of {totals.revisions:,} examined revisions ({size(totals.bytes)})."
     context.add_output_metadata({"status": done.status.value, count_name: totals.moved, "summary": summary})
     return done
 
@@ -77,10 +81,13 @@ def finish(
     context: dg.OpExecutionContext, installation: Installation, plan: ArchivePlan, passes: list[PassReport]
 ) -> Iterator[dg.Output[None]]:
     """Closes the operation in the journal, and shows its summary."""
-    with installation.working(context):
+    with installation.working(context), _too_late_to_refuse():
         report, backfill = installation.runner(context).finish(plan, passes), Backfill.of(context)
         if backfill and BACKFILL_TAG in context.run.tags and report.status is not Status.FAILED:
-            advice = [STOPPED_BACKFILL_NOTE] if report.status is Status.STOPPED else []
+            advice = []
+            if report.status is Status.STOPPED:
+                advice = [STOPPED_BACKFILL_NOTE]
+                note_stop(backfill, report.message)
             advice = [DRY_BACKFILL_NOTE] if plan.operation.mode is Mode.DRY_RUN else advice
             report = replace(report, notes=[*advice, *report.notes])
         installation.show_report(context, report)
@@ -108,18 +115,49 @@ def _wording(mode: Mode, truncate: bool) -> tuple[str | None, str]:
         return "deleting permanently", "deleted_for_good"
     if mode is Mode.DRY_RUN and truncate:
         return "would delete permanently", "would_delete_for_good"
-    return None, "moved"
+    return None, "would_move" if mode is Mode.DRY_RUN else "moved"
+
+
+@contextmanager
+def _too_late_to_refuse() -> Iterator[None]:
+    """Turns a refusal, as of a worker's properties file, into a failure: other steps may have moved rows."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise Failure(cause_of(refusal)) from None
+
+
+def _start_share(backfill: Backfill, installation: Installation) -> ArchivePlan:
+    """Starts one asset's operation, once the whole backfill is accepted. A refusal is journalled."""
+    context, whole = backfill.context, WholeBackfill(backfill)
+    if backfill.is_dry_run and not backfill.typed.get("dry_run"):
+        context.log.info(f"This is a dry run of {backfill.grid.asset} too, as another asset has dry_run on.")
+    with whole.refused_together():
+        session, launch = installation.session(context), installation.launch(context)
+        try:
+            whole.check(session)
+            parameters = backfill.parameters()
+            if session.settings.truncate and not parameters.dry_run:
+                refuse_unless_meant_to_delete(context, session.settings.path)
+            whole.accept()
+        except Refusal as refusal:
+            journal_refusal(session, launch, backfill.config, refusal)
+            raise
+        return start_operation(
+            session,
+            parameters,
+            launch,
+            observer=installation.observer(context),
+            partitions=backfill.partitions,
+            clock_started=backfill.first_run_started(session),
+        )
 
 
 def _start(context: dg.OpExecutionContext, installation: Installation, config: PlanConfig) -> ArchivePlan:
-    """Works out the run's parameters, checks them, and starts the operation. A refusal is journalled."""
-    session, backfill, given = installation.session(context), Backfill.of(context), config.given()
-    operation = given.pop("operation")
-    if backfill:
-        given = backfill.with_shared_dry_run(given)
-    else:
-        # The command line, and the growth sensor for an operation with no job yet, name it in a tag.
-        operation = operation or context.run.tags.get(OPERATION_TAG)
+    """Works out a job's parameters, checks them, and starts the operation. A refusal is journalled."""
+    session, given = installation.session(context), config.given()
+    # The command line, and the growth sensor for an operation with no job yet, name it in a tag.
+    operation = given.pop("operation") or context.run.tags.get(OPERATION_TAG)
     launch = replace(installation.launch(context), operation=operation)
     # The command line has just read both files, and never waits in the queue while they are edited.
     may_be_stale = not isinstance(installation, CommandInstallation)
@@ -130,24 +168,13 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
             asked = {**named.parameters.model_dump(mode="json", exclude_none=True), **given}
             parameters = _parameters_of_operation(context, installation, named, given)
         else:
-            parameters = backfill.parameters(given) if backfill else Parameters.parse(given)
+            parameters = Parameters.parse(given)
         if session.settings.truncate and not parameters.dry_run and may_be_stale:
             refuse_unless_meant_to_delete(context, session.settings.path)
-        if backfill and not parameters.dry_run:
-            refuse_a_dropped_rule(backfill, session.settings)
-        if backfill:
-            backfill.refuse_unknown_scopes(session)
     except Refusal as refusal:
         journal_refusal(session, launch, asked, refusal)
         raise
-    return start_operation(
-        session,
-        parameters,
-        launch,
-        observer=installation.observer(context),
-        partitions=backfill.partitions if backfill else None,
-        clock_started=backfill.first_run_started(session) if backfill else None,
-    )
+    return start_operation(session, parameters, launch, observer=installation.observer(context))
 
 
 def _parameters_of_operation(

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from archive_pipeline.advice import Advice
-from archive_pipeline.errors import ArchivePipelineError, Failure
+from archive_pipeline.errors import ArchivePipelineError, Failure, Refusal, cause_of
 from archive_pipeline.execution.turns import take_turn
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline.gate.throttle import Throttle
@@ -81,7 +81,7 @@ class PassRunner:
                 if shard in self._errors:
                     raise self._errors[shard]
         except BaseException as error:
-            status, message = ending_of(error)
+            status, message = _ending_of(error)
             session.stop.request(message)
             so_far = self._reports.get(shard) or _report(work, Counts({}), status, message)
             self._reports[shard] = replace(so_far, status=status, message=message)
@@ -165,7 +165,7 @@ class PassRunner:
                 FaultPoint.PASS_ENDS.reach(work, self._session)
             observer.progress(work.share[1], f"{work.shard}, finished")
         except BaseException as error:
-            status, message = ending_of(error)
+            status, message = _ending_of(error)
             self._session.stop.request(message)
             self._errors[work.shard] = error
         self._reports[work.shard] = _report(work, counts, status, message)
@@ -190,12 +190,12 @@ class PassRunner:
         try:
             yield
         except BaseException as error:
-            outcome = ending_of(error)
+            outcome = _ending_of(error)
             self._session.stop.request(outcome[1])
             self._stop_passes(outcome[1])
             if not self._closed:
                 self._closed = True
-                status, message = self._first_cause([outcome, *map(ending_of, self._errors.values())])
+                status, message = self._first_cause([outcome, *map(_ending_of, self._errors.values())])
                 execution.close(execution.ended_as or status, message)
             raise
 
@@ -232,6 +232,11 @@ class PassRunner:
         progress = SummedProgress(observer) if self._planned else None
         run = partial(self._run_pass, throttle, progress)
         return PassQueue(self._planned, lambda: throttle.slots.limit, run)
+
+
+def _ending_of(error: BaseException) -> tuple[Status, str]:
+    """Returns how the error ends a pass. A worker's checks may refuse after other passes have moved rows."""
+    return (Status.FAILED, cause_of(error)) if isinstance(error, Refusal) else ending_of(error)
 
 
 def _report(work: Pass, counts: Counts, status: Status, message: str) -> PassReport:
