@@ -84,7 +84,7 @@ def _zone(match: re.Match[str], day: date | None, reading: timedelta) -> tzinfo 
             f"In {match.string[:80]!r}, {text.strip()[:80]!r} looks like the end of a range or an hour, not "
             "like an offset from UTC. Give one date and time, and write a zone west of UTC like UTC-5."
         )
-    return parse_zone_or_offset(text, day and datetime.combine(day, time()) + reading)
+    return parse_zone_or_offset(text, datetime.combine(day, time()) + reading if day else None)
 
 
 def _has_negative_offset(match: re.Match[str]) -> bool:
