@@ -75,7 +75,7 @@ class ColdTier:
         else:
             problem = (
                 f"there is no such directory. Mount its disk, or correct {Key.COLD_URL}. For a new tier, "
-                "create the directory on the disk that is to keep the files."
+                "create the directory on the disk that is to keep the files, below its mount point."
             )
         raise TierFailure(f"The cold tier {self.location}: {problem}")
 

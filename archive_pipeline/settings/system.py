@@ -72,7 +72,8 @@ class Key(StrEnum):
     COLD_URL = (
         PREFIX + "data.cold.url",
         None,
-        "Where a freeze keeps its Parquet files: a directory, or s3://bucket/prefix.",
+        "Where a freeze keeps its Parquet files: s3://bucket/prefix, or a directory inside a disk or volume. "
+        "Never name the mount point itself, which also exists when the disk is missing.",
     )
     COLD_ENDPOINT = (
         PREFIX + "data.cold.endpoint",
