@@ -15,6 +15,7 @@ from archive_pipeline.demo import sandbox
 from archive_pipeline.errors import Refusal
 
 BIN_VARIABLE = "ARCHIVE_PIPELINE_POSTGRES_BIN"
+# The oldest server that the demo and the tests start. postgres/database.py has the limit for real servers.
 OLDEST_VERSION = 15
 # Where Debian's and Red Hat's packages put the programs, as patterns under /.
 PACKAGED_DIRECTORIES = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin")
@@ -81,7 +82,7 @@ def fault_of(directory: Path) -> str | None:
 
 def _no_server(reason: str) -> Refusal:
     return Refusal(
-        f"This machine has no PostgreSQL server, {OLDEST_VERSION} or later, "
+        f"The demo needs a PostgreSQL server, {OLDEST_VERSION} or later. This machine has none, "
         f"and conda-forge's is not available: {reason.rstrip('.')}.\n"
         "Install one (apt install postgresql, dnf install postgresql-server, brew install postgresql), "
         f"or set {BIN_VARIABLE} to the directory that has postgres and initdb."
