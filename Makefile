@@ -13,7 +13,7 @@ COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-ver
 # The tests start hundreds of processes, and each would compile our modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo demo-ui test test-slow test-core test-ceph test-16 test-all lint bench soak reference lock
+.PHONY: help install demo demo-ui test test-slow test-core test-ceph test-image test-16 test-all lint bench soak reference lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -38,6 +38,9 @@ test-core: $(INSTALLED) ## Run the tests that CI repeats on PostgreSQL 15
 
 test-ceph: $(INSTALLED) ## Try the cold tier on a real Ceph. It needs Debian's radosgw, ceph-mon and ceph-osd
 	$(PYTEST) --numprocesses 0 archive_pipeline_tests/cold/test_ceph.py $(ARGS)
+
+test-image: $(INSTALLED) ## Build the image, and archive and freeze in it. It needs root, and Debian's buildah and debootstrap
+	$(BIN)/python -m archive_pipeline_tests.image
 
 test-16: ## Get PostgreSQL 16 and run `make test` on it. Every test target accepts POSTGRES=16
 	$(MAKE) test POSTGRES=16

@@ -1,6 +1,7 @@
 # docs/deployment.md has the steps. The settings are in .env and in config/, both beside this file.
 
-x-storage: &storage
+x-environment: &environment
+  TZ: ${TZ:-UTC}
   DAGSTER_PG_HOST: postgres
   DAGSTER_PG_PORT: "5432"
   DAGSTER_PG_DB: dagster
@@ -21,7 +22,7 @@ x-dagster: &dagster
   restart: unless-stopped
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  environment: *storage
+  environment: *environment
   volumes:
     - ./config:/config:ro
     - dagster:/var/lib/dagster
@@ -34,13 +35,16 @@ x-archiver: &archiver
   stop_grace_period: 30s
   env_file: .env
   environment:
-    <<: *storage
+    <<: *environment
     ARCHIVE_PIPELINE_CELERY_URL: ${ARCHIVE_PIPELINE_CELERY_URL:-}
     ARCHIVE_PIPELINE_SERVE_URL: ${ARCHIVE_PIPELINE_SERVE_URL:-http://127.0.0.1:3001}
   volumes:
     # The directory and not its files: the UI edits a file by renaming a new one over it.
     - ./config:/config
     - dagster:/var/lib/dagster
+    # The cold tier is /cold/tier and never /cold, so that a missing or a new volume is refused. No service
+    # creates that directory. For a new tier: docker compose run --rm --no-deps code mkdir /cold/tier
+    - cold:/cold
 
 services:
   postgres:
@@ -68,7 +72,8 @@ services:
     healthcheck:
       <<: *checks
       # Without dagster.yaml, Dagster would quietly fall back on SQLite.
-      test: ls /config/dagster.yaml && dagster api grpc-health-check --port 4000
+      # With a TZ that is no zone's name, the system would quietly use another time.
+      test: ls /config/dagster.yaml "/usr/share/zoneinfo/$$TZ" && dagster api grpc-health-check --port 4000
 
   webserver:
     <<: *dagster
@@ -100,6 +105,7 @@ services:
     command: archive-pipeline serve --host 0.0.0.0 --port 3001
     volumes:
       - ./config:/config:ro
+      - cold:/cold:ro
     ports:
       # It speaks plain HTTP. Other hosts should come through a proxy with TLS.
       - 127.0.0.1:${ARCHIVE_PIPELINE_SERVE_PORT:-3001}:3001
@@ -147,5 +153,7 @@ services:
         inspect ping --timeout 10 --destination "celery@$$(hostname)" || exit 1
 
 volumes:
+  # This has the only copy of the frozen revisions. `docker compose down --volumes` deletes it.
+  cold:
   dagster:
   postgres:
