@@ -7,10 +7,10 @@ from uuid import UUID
 from pydantic import Field, model_validator
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.kinds import Kind
 from archive_pipeline.selection.external_ids import NamedEtalons, find_record
+from archive_pipeline.selection.scopes import ArchiveScopeOptions
 from archive_pipeline.session.session import Session
-from archive_pipeline.settings.fields import Names, as_list
+from archive_pipeline.settings.fields import as_list
 from archive_pipeline.settings.model import Flag, Mistake, Options, Selector, parsed_by
 from archive_pipeline.store.external_keys import SEPARATOR, ExternalKey
 
@@ -125,20 +125,8 @@ class EtalonsOptions(NamingOptions):
         return self.etalons or ()
 
 
-class SelectingOptions(EtalonsOptions):
+class SelectingOptions(EtalonsOptions, ArchiveScopeOptions):
     """Etalons by their ids, by an external id, or by their scopes. Each selector narrows the others."""
-
-    registries: Names = Field(
-        default=None, description="Records, and the relations from them, like person,org."
-    )
-    classifiers: Names = Field(default=None, description="Classifications, by classifier.")
-
-    @property
-    def kinds(self) -> list[Kind]:
-        """The selected kinds. Registries alone select no classification, and classifiers nothing else."""
-        if not (self.registries or self.classifiers):
-            return list(Kind)
-        return [kind for kind in Kind if (self.classifiers if kind is Kind.CLASSIFIER else self.registries)]
 
     @model_validator(mode="before")
     @classmethod

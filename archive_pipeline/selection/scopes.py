@@ -28,7 +28,7 @@ Partitions = Collection[tuple[str, int]]
 
 
 class ArchiveScopeOptions(Options):
-    """The scopes of a command that takes revisions out of the archive. What is not named stays there."""
+    """The scopes of a command that works on archived revisions. What is not named is not selected."""
 
     registries: Names = Field(
         default=None,
