@@ -100,7 +100,12 @@ class Operation(ABC, Generic[OptionsT, PlanT, OutcomeT]):
 
     def __init_subclass__(cls) -> None:
         if cls.schedulable and cls.effect is Effect.ERASES:
-            assert issubclass(cls.options_model, ScheduledErasureOptions)
+            assert issubclass(cls.scheduled_options(), ScheduledErasureOptions)
+
+    @classmethod
+    def scheduled_options(cls) -> type[OperationOptions]:
+        """Returns the options that operations.yaml and its overrides can give. They may be only a part."""
+        return cls.options_model
 
     @cached_property
     def throttle(self) -> Throttle:

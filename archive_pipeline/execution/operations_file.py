@@ -179,6 +179,7 @@ def parse_operation(name: str, written: object, earlier: Iterable[str] = ()) -> 
         if key in _Body.model_fields:
             raise Refusal(f"{key} belongs at the same level as parameters, not under it. Indent it less.")
     job = _parse_job(lines.get("job", Mode.ARCHIVE))
+    _check_no_option_needs_a_person(job, [*lines, *nested])
     own = {key: lines[key] for key in lines if key not in beside}
     try:
         body = _Body.model_validate(own | {"job": job, "parameters": nested | beside})
@@ -203,6 +204,17 @@ def _parse_job(value: object) -> str:
     if word not in (jobs := schedulable_jobs()):
         raise Refusal(f"job: it must be one of {', '.join(jobs)}, not {repr(value) if value else 'empty'}.")
     return word
+
+
+def _check_no_option_needs_a_person(job: str, keys: Iterable[str]) -> None:
+    """Refuses an option that the job's command has, and that the file can't give."""
+    if declared := operations().get(job):
+        for key in keys:
+            if key in declared.options_model.model_fields.keys() - declared.scheduled_options().model_fields:
+                raise Refusal(
+                    f"{key} is only for a {job} that a person starts, with the command or with the job "
+                    f"{declared.job}. Remove it."
+                )
 
 
 def _parse_options(job: str, values: Mapping[str, object]) -> OperationOptions:

@@ -32,5 +32,5 @@ def operations() -> dict[str, type[AnyOperation]]:
 
 def schedulable_jobs() -> dict[str, type[OperationOptions]]:
     """Returns the options of each `job` that operations.yaml can name."""
-    others = {name: each.options_model for name, each in operations().items() if each.schedulable}
+    others = {name: each.scheduled_options() for name, each in operations().items() if each.schedulable}
     return {Mode.ARCHIVE: Parameters, **others}

@@ -1,4 +1,4 @@
-"""Reads and writes `batch_job_execution`: a row for each execution of a command that writes, and of verify.
+"""Reads and writes `batch_job_execution`: a row for each command that writes, verifies or lists a purge.
 
 A process begins its row, renews `last_updated` as a heartbeat, and finishes it with a status. A row whose
 heartbeat is `ABANDONED_AFTER_SECONDS` old belongs to a dead process.
@@ -111,6 +111,8 @@ class Mode(StrEnum):
     FREEZE = "freeze"
     EXPIRE = "expire"
     PURGE = "purge"
+    # A purge's search that erased nothing. Its row only carries the counts of wiped records.
+    PURGE_LISTING = "purge_listing"
     COMPACT = "compact"
     REBALANCE = "rebalance"
     ADOPT = "adopt"

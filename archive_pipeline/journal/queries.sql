@@ -306,6 +306,21 @@ UPDATE {schema}.batch_job_execution SET passes_done = $3, revisions = $4
 WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
 RETURNING true
 
+-- ==== wiped_records.py
+
+-- name: add_parameters
+UPDATE {schema}.batch_job_execution SET parameters = parameters || $3
+WHERE job_execution_id = $1 AND ($2::uuid IS NULL OR token = $2)
+RETURNING true
+
+-- name: last_look
+-- A listing that was made during a purge knows less than that purge does at its end.
+SELECT start_time, operation_id, parameters -> 'wiped_etalons', parameters -> 'wiped_exact'
+FROM {schema}.batch_job_execution
+WHERE mode IN ('purge', 'purge_listing') AND exit_code <> 'REFUSED' AND parameters ? 'wiped_etalons'
+ORDER BY last_updated DESC, job_execution_id DESC
+LIMIT 1
+
 -- ==== summaries.py
 
 -- name: work

@@ -199,6 +199,9 @@ Partitions verified: Проверено партиций
 "{count:,} of {total:,}": "{count:,} из {total:,}"
 "the oldest on {time}": "самая давняя проверка: {time}"
 Etalons on hold: Эталонов на удержании
+Wiped records still to erase: Физически удалённых записей, которые осталось стереть
+"found on {time}: {found:,}, erased: {erased:,}, kept by a hold: {held:,}":
+  "найдено {time}: {found:,}, стёрто: {erased:,}, на удержании: {held:,}"
 The latest executions: Последние запуски
 No operation has run yet.: Операции ещё не запускались.
 "Took {time}.": "Длительность: {time}."

@@ -79,7 +79,8 @@ def test_nothing_that_needs_a_confirmation_writes_without_one(store):
     for name in ("purge", "expire", "rebalance", "adopt"):
         outcome = perform_on(store, operations()[name], REQUIRED.get(name, {}))
         assert (outcome.status, outcome.executed, outcome.operation_id) == ("COMPLETED", False, None)
-    assert (store.archived_rows(), journal(store)) == (rows, executions)
+    *earlier, look = journal(store)
+    assert (store.archived_rows(), earlier, look["mode"]) == (rows, executions, "purge_listing")
 
 
 def test_a_mistake_in_the_options_is_refused_before_any_wait(store):

@@ -171,7 +171,11 @@ def test_each_job_takes_its_commands_options(load):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("job: purge", f"job: it must be one of {', '.join(schedulable_jobs())}, not 'purge'"),
+        ("job: restore", f"job: it must be one of {', '.join(schedulable_jobs())}, not 'restore'"),
+        ("job: purge", "The file must say so.*\n +erase_for_good: history of wiped records"),
+        ("job: purge, erase_for_good: history older than 3 days", "says 'history older than 3 days' instead"),
+        ("job: purge, confirm_mass_wipe: true", "confirm_mass_wipe is only for a purge that a person starts"),
+        ("job: purge, parameters: {external_id: CRM-1}", "external_id is only for a purge that a person"),
         ("job: ", "job: .* not empty"),
         ("job: null", "job: .* not empty"),
         ("job: [verify]", "job: it must be one of"),
@@ -214,6 +218,14 @@ def test_an_override_may_keep_more_history_but_never_less(load):
     for days, cause in ((364, "would erase more than operations.yaml confirms"), (None, "is required")):
         with pytest.raises(Refusal, match=cause):
             retention.check_overrides({"keep_days": days})
+
+
+def test_no_override_of_a_purge_selects_or_confirms_a_mass_wipe(load):
+    purge = load("operations:\n  a: {job: purge, erase_for_good: history of wiped records}")["a"]
+    purge.check_overrides({"dry_run": True, "max_minutes": 5})
+    for name in ("confirm_mass_wipe", "etalons", "external_id", "shards", "registries"):
+        with pytest.raises(Refusal, match=f"{name}'? is (not a parameter|an option of the job)"):
+            purge.check_overrides({name: "1"})
 
 
 def test_the_templates_examples_load_once_uncommented(load):

@@ -20,6 +20,7 @@ from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.journal.coverage import Periods
 from archive_pipeline.journal.executions import ExecutionRecord, Mode
 from archive_pipeline.journal.verifications import name_partitions
+from archive_pipeline.journal.wiped_records import WipedState, read_last_look
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import report as reporting
 from archive_pipeline.operations.status import (
@@ -32,7 +33,7 @@ from archive_pipeline.operations.status import (
     wording,
 )
 from archive_pipeline.operations.status.cold_tier import confirm_tier_is_up
-from archive_pipeline.postgres.errors import DatabaseFailure
+from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.reports.report import size
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
@@ -92,6 +93,7 @@ def status(
         waits = read_waits(session, executions)
         _show_executions(output, executions, waits, operation)
         verification = _show_verification(session, output, selection.shards if job == Mode.VERIFY else None)
+        wiped_records = _show_wiped_records(session, output)
         cold_tier = _show_cold_tier(session, output)
         if max_age_hours is None and not as_json:
             return
@@ -111,6 +113,7 @@ def status(
                 "overdue_shards": shards,
                 "overdue": [asdict(each) for each in overdue],
                 "verification": verification,
+                "wiped_records": wiped_records,
                 "cold_tier": cold_tier,
             }
         )
@@ -186,6 +189,17 @@ def _show_cold_tier(session: Session, output: Output) -> object:
         output.say(f"We can't reach the cold tier. {error}", style="bold red")
         return {"up": False, "problem": str(error)}
     return {"up": True, "problem": None}
+
+
+def _show_wiped_records(session: Session, output: Output) -> object:
+    """Prints what the last look for wiped records found, and returns its part of the document."""
+    if not session.settings.archive_nodes:
+        return None
+    with before_any_write():
+        look = read_last_look(session.archive.journal)
+    text = wording.wiped_records_of(look, lambda moment: f"{moment.astimezone():%Y-%m-%d %H:%M}")
+    output.say(text, style="bold yellow" if look and look.counts.in_state(WipedState.ERASABLE) else None)
+    return look and look.as_json()
 
 
 def _show_verification(session: Session, output: Output, shards: Collection[int] | None) -> object:

@@ -63,6 +63,8 @@ def _metadata(session: Session) -> dict[str, Any]:
         texts["etalons on hold"] = f"{found.holds:,}"
     if Section.PAUSE not in found.problems:
         texts["pause"] = _pause(found.pause)
+    if found.activity and session.settings.archive_nodes:
+        texts["wiped records"] = wording.wiped_records_of(found.activity.last_look, _moment)
     if found.activity:
         if executions := latest_executions(session.archive.journal, _EXECUTIONS_SHOWN):
             tables.append(_executions(executions, found.activity.waits))

@@ -21,6 +21,7 @@ from archive_pipeline.archive.partition import ArchivedRow, ArchivePartition, Op
 from archive_pipeline.cold.errors import BadFile
 from archive_pipeline.errors import Failure
 from archive_pipeline.gate.throttle import Throttle
+from archive_pipeline.journal.wiped_records import WipedState
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.orphans import PAGE_ORIGINS, Orphan, Orphans, rows_to_erase
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
@@ -65,6 +66,20 @@ class PurgeLedger:
             if self.ownership.fate(origin.kind, origin.origin_id) is fate
             and (left := revisions - self._erased_of[source, origin.origin_id, origin.etalon_id]) > 0
         ]
+
+    def wiped_etalons(self) -> Counter[tuple[Kind, WipedState]]:
+        """Counts the wiped etalons by what has become of them, whichever ones this purge names."""
+        states: dict[tuple[Kind, UUID], WipedState] = {}
+        for source, origin, revisions in self._orphans:
+            fate = self.ownership.fate_if_none_is_named(origin.kind, origin.origin_id)
+            if fate is Fate.LIVE or origin.origin_id in self.returned:
+                continue
+            etalon = origin.kind, self.ownership.family_of(origin.origin_id)
+            if revisions > self._erased_of[source, origin.origin_id, origin.etalon_id]:
+                states[etalon] = WipedState.ERASABLE if fate is Fate.ERASED else WipedState.HELD
+            else:
+                states.setdefault(etalon, WipedState.ERASED)
+        return Counter((kind, state) for (kind, _), state in states.items())
 
     def etalons_erased_in_part(self) -> set[UUID]:
         begun = {etalon_id for _, _, etalon_id in self._erased_of}

@@ -1,22 +1,41 @@
 """The command `purge`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from archive_pipeline.execution.operation import Effect, Operation
-from archive_pipeline.journal.executions import Mode
+from archive_pipeline.errors import refuse_any
+from archive_pipeline.execution.operation import Effect, Operation, ScheduledErasureOptions
+from archive_pipeline.execution.operations_file import FILE_NAME
+from archive_pipeline.execution.unbegun import journal_unbegun
+from archive_pipeline.journal.executions import Mode, Status
+from archive_pipeline.journal.wiped_records import update_wiped_counts
 from archive_pipeline.operations.purge.purge import WipedRevisions
 from archive_pipeline.operations.purge.receipt import PurgeReceipt
 from archive_pipeline.selection.naming import EtalonIds, EtalonsOptions
 from archive_pipeline.session.execution import Execution
-from archive_pipeline.settings.fields import Switch
+from archive_pipeline.settings.fields import DryRun, Switch
 from archive_pipeline.settings.model import Flag
 from archive_pipeline.settings.parameters import OperationOptions
+from archive_pipeline.settings.system import Key
 
 
-class PurgeOptions(EtalonsOptions, OperationOptions):
+class ScheduledPurgeOptions(ScheduledErasureOptions):
+    """What operations.yaml and its overrides can say. They can't name an etalon, or confirm a mass wipe."""
+
+    dry_run: DryRun = Field(default=False, description="Only list what it would erase.")
+
+    @property
+    def erasure_words(self) -> str:
+        return "history of wiped records"
+
+    def widening_problems(self, confirmed: Self, name: str) -> list[str]:
+        # None of these options selects anything.
+        return []
+
+
+class PurgeOptions(EtalonsOptions, ScheduledPurgeOptions):
     etalons: Annotated[EtalonIds, Flag("--etalon", "ID")] = Field(
         default=None,
         description="Only these wiped etalons, those merged into them, and their wiped relations and "
@@ -39,6 +58,14 @@ class Purge(Operation[PurgeOptions, WipedRevisions, PurgeReceipt]):
     effect, yes_help = Effect.ERASES, "Erase them permanently."
     activity, preview_activity = "Purging", "Looking for wiped etalons"
     after_deadline = "Each purge first reads the whole archive, so it needs more time than a listing takes."
+    schedulable, needs = True, (Key.ARCHIVE_NODES,)
+
+    # It is set once the erasing has begun.
+    _erasing: WipedRevisions | None = None
+
+    @classmethod
+    def scheduled_options(cls) -> type[OperationOptions]:
+        return ScheduledPurgeOptions
 
     def new_outcome(self) -> PurgeReceipt:
         return PurgeReceipt(
@@ -50,11 +77,38 @@ class Purge(Operation[PurgeOptions, WipedRevisions, PurgeReceipt]):
         self.outcome.notes += named.notes
         mass_wipe = self.options.confirm_mass_wipe
         wiped = WipedRevisions(self.throttle, named.etalon_ids, erase=self.writes, mass_wipe=mass_wipe)
+        if self.writes and wiped.signs_of_mass_wipe:
+            self._journal_the_look(wiped)
+            by_hand = (
+                f"An operation of {FILE_NAME} never confirms a mass wipe. A person must do that, with the "
+                f"command {self.name} or the job {self.job}."
+            )
+            refuse_any([*wiped.signs_of_mass_wipe, *([by_hand] if self.launch.operation else [])])
         wiped.list_on(self.outcome)
         return wiped
 
+    def preview(self, plan: WipedRevisions) -> None:
+        if not self.writes and not self._journal_the_look(plan):
+            self.outcome.notes.append(
+                "We can't write to the journal, so the status and the metrics don't show this listing."
+            )
+
+    def _journal_the_look(self, wiped: WipedRevisions) -> bool:
+        """Records the counts of a purge that opens no execution. Returns whether the journal took them."""
+        counts = wiped.counts().recorded()
+        return bool(
+            journal_unbegun(self.session, Mode.PURGE_LISTING, self.launch, counts, Status.COMPLETED, "")
+        )
+
     def recorded(self, plan: WipedRevisions) -> Mapping[str, Any]:
-        return self.options.recorded() | {"etalons": list(map(str, plan.etalon_ids))}
+        return (
+            self.options.recorded() | {"etalons": list(map(str, plan.etalon_ids))} | plan.counts().recorded()
+        )
 
     def execute(self, plan: WipedRevisions, execution: Execution) -> None:
+        self._erasing = plan
         plan.erase(self.outcome, execution)
+
+    def record_totals(self, execution: Execution) -> None:
+        if self._erasing and execution.id is not None:
+            update_wiped_counts(self.session.archive.journal, execution.id, self._erasing.counts())

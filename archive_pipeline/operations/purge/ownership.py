@@ -70,8 +70,17 @@ class Ownership:
         return self._version
 
     def fate(self, kind: Kind, origin_id: UUID) -> Fate:
-        family = self._families.of(origin_id)
-        named = not self._named_ids or self._belongs(family, self._named)
+        return self._fate(kind, self.family_of(origin_id), by_name=bool(self._named_ids))
+
+    def fate_if_none_is_named(self, kind: Kind, origin_id: UUID) -> Fate:
+        return self._fate(kind, self.family_of(origin_id), by_name=False)
+
+    def family_of(self, origin_id: UUID) -> UUID:
+        """Returns an id that all origins of one etalon share, with those that were merged into it."""
+        return self._families.of(origin_id)
+
+    def _fate(self, kind: Kind, family: UUID, *, by_name: bool) -> Fate:
+        named = not by_name or self._belongs(family, self._named)
         if not (named or self._may_belong(kind, family, self._named)):
             return Fate.UNRELATED
         if family in self._families.live:
@@ -80,7 +89,7 @@ class Ownership:
             return Fate.HELD
         if self._may_belong(kind, family, self._held):
             return Fate.PERHAPS_HELD
-        if not self._named_ids and self._survivor_kinds(kind, family) & self._without_survivor.keys():
+        if not by_name and self._survivor_kinds(kind, family) & self._without_survivor.keys():
             return Fate.PERHAPS_HELD
         return Fate.ERASED if named else Fate.PERHAPS_NAMED
 

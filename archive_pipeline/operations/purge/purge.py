@@ -16,6 +16,7 @@ from archive_pipeline.checks.preflight import live_publication_problems, take_in
 from archive_pipeline.errors import ArchivePipelineError, Failure, first_few, refuse_any
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_for_merges
+from archive_pipeline.journal.wiped_records import WipedCounts, WipedState
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.purge.eraser import PurgeLedger
 from archive_pipeline.operations.purge.mass_wipe import MassWipeCheck
@@ -42,6 +43,7 @@ class WipedRevisions:
         """Surveys the archive, and refuses what can't be listed or, with `erase`, erased.
 
         No `etalon_ids` means all wiped etalons. `mass_wipe` confirms what `MassWipeCheck` would stop.
+        Otherwise the caller must refuse to erase if there are `signs_of_mass_wipe`.
         """
         session, observer = throttle.session, throttle.observer
         self._throttle, self._session = throttle, session
@@ -71,13 +73,18 @@ class WipedRevisions:
         self._chosen = self._ledger.remaining(Fate.ERASED)
         if erase:
             refuse_any(session.retry(self._rewriting_problems))
-        self._signs_of_mass_wipe: list[str] = []
+        self.signs_of_mass_wipe: list[str] = []
         # A listing always looks, so that a flag which the Launchpad has remembered can't hide the warning.
         if not (etalon_ids or (erase and mass_wipe)):
             check = MassWipeCheck(throttle, partitions, self._orphans, self._chosen)
-            self._signs_of_mass_wipe = check.problems()
-        if erase:
-            refuse_any(self._signs_of_mass_wipe)
+            self.signs_of_mass_wipe = check.problems()
+
+    def counts(self) -> WipedCounts:
+        """Returns how many wiped etalons the survey found, and what has become of them so far."""
+        etalons = self._ledger.wiped_etalons()
+        for source, origins in (+self._orphans.origins_only_counted).items():
+            etalons[source.kind, WipedState.ERASABLE] += origins
+        return WipedCounts(etalons, is_exact=not self._orphans.only_counted)
 
     def _rewriting_problems(self) -> list[str]:
         frozen = [each for each in dict.fromkeys(o.source for o in self._chosen) if each.frozen_files()]
@@ -104,9 +111,9 @@ class WipedRevisions:
         receipt.notes += self._inventory.notes + self._doubts()
         if not self._will_erase:
             # These would refuse or fail the erasure.
-            receipt.notes += self._signs_of_mass_wipe + self._keyless_problems()
+            receipt.notes += self.signs_of_mass_wipe + self._keyless_problems()
             receipt.notes += unknown_file_problems(session, self._inventory.expected)
-            receipt.guarded = bool(self._signs_of_mass_wipe)
+            receipt.guarded = bool(self.signs_of_mass_wipe)
         receipt.fingerprint = hashlib.sha256("\n".join(described).encode()).hexdigest()
 
     def erase(self, receipt: PurgeReceipt, execution: Execution) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from archive_pipeline.errors import NOTHING_CHANGED
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.purge.orphans import Orphan
 from archive_pipeline.reports.listing import Listing
@@ -43,6 +44,12 @@ class PurgeReceipt(Receipt):
         return self.status is not Status.COMPLETED
 
     @property
+    def summary(self) -> str:
+        if self.fingerprint and not (self.writes or self.revisions):
+            return f"There is nothing to erase. {NOTHING_CHANGED}"
+        return super().summary
+
+    @property
     def what_is_listed(self) -> str:
         return f"{self.revisions:,} archived revisions of wiped etalons"
 
@@ -59,6 +66,8 @@ class PurgeReceipt(Receipt):
     @property
     def next_step(self) -> str:
         needed = "--yes --confirm-mass-wipe" if self.guarded else "--yes"
+        if self.launch.operation:
+            needed = f"`archive-pipeline purge {needed}`"
         return f"Erase the wiped ones with {needed}." if self.revisions and not self.writes else ""
 
     def remarks(self) -> list[str]:

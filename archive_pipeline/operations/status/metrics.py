@@ -15,12 +15,13 @@ from archive_pipeline.execution.operations_file import NamedOperation
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.journal.summaries import OperationResults, RunningExecution
 from archive_pipeline.journal.waiting import Wait
+from archive_pipeline.journal.wiped_records import WipedLook, WipedState
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.status import VerificationSummary
 from archive_pipeline.operations.status.overview import Activity, Overview, Section
 
 # These modes have a sample even while none is running, so that a graph of them has no gaps.
-_LONG_MODES = [mode for mode in Mode if mode is not Mode.DRY_RUN]
+_LONG_MODES = [mode for mode in Mode if mode not in (Mode.DRY_RUN, Mode.PURGE_LISTING)]
 
 
 def exposition(overview: Overview) -> bytes:
@@ -45,6 +46,8 @@ def _metrics(found: Overview) -> Iterator[Metric]:
     if found.activity:
         yield from _executions(found.activity.running)
         yield from _operations(found.operations or [], found.activity)
+        if found.activity.last_look:
+            yield from _wiped(found.activity.last_look)
     if Section.PAUSE not in found.problems:
         yield _gauge("paused", "1 while all operations are paused.", found.pause is not None)
     if pause := found.pause:
@@ -109,6 +112,16 @@ def _operations(operations: list[NamedOperation], activity: Activity) -> Iterato
         labels,
         {key: each.name in running for key, each in named.items()},
     )
+
+
+def _wiped(look: WipedLook) -> Iterator[Metric]:
+    yield _labelled(
+        "wiped_records",
+        "The wiped etalons that the last purge or its listing found in the archive, by what became of them.",
+        ["kind", "state"],
+        {(kind, state): look.counts.etalons[kind, state] for kind in Kind for state in WipedState},
+    )
+    yield _gauge("wiped_look_timestamp_seconds", "When they were found.", _seconds(look.time))
 
 
 def _tiers(holdings: Holdings) -> Iterator[Metric]:

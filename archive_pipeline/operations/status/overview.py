@@ -18,6 +18,7 @@ from archive_pipeline.journal.summaries import (
     read_operation_results,
     read_running,
 )
+from archive_pipeline.journal.wiped_records import WipedLook, read_last_look
 from archive_pipeline.operations.status import VerificationSummary, read_verification_summary
 from archive_pipeline.operations.status.cold_tier import confirm_tier_is_up
 from archive_pipeline.session.hold_copies import HoldGaps
@@ -41,11 +42,13 @@ class Section(StrEnum):
 
 @dataclass(frozen=True)
 class Activity:
-    """What the journal says of the running executions, and of each named operation's last ones."""
+    """What the journal says of the running executions, of each named operation, and of wiped records."""
 
     running: list[RunningExecution]
     # By the operation's name and its job.
     outcomes: dict[tuple[str, str], OperationResults]
+    # None if no purge has looked for wiped records yet.
+    last_look: WipedLook | None
 
     @property
     def waits(self) -> dict[int, list[str]]:
@@ -111,5 +114,5 @@ def _activity(session: Session) -> Activity:
     session.refuse_a_foreign_journal()
     journal = session.archive.journal
     if not journal.exists():
-        return Activity([], {})
-    return Activity(read_running(journal), read_operation_results(journal))
+        return Activity([], {}, None)
+    return Activity(read_running(journal), read_operation_results(journal), read_last_look(journal))

@@ -1,16 +1,22 @@
 """Describes an execution in words, for `status` and for Dagster's overview."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import timedelta
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any
 
 from archive_pipeline.errors import first_few
 from archive_pipeline.journal.executions import REFUSED, ExecutionRecord, Mode
+from archive_pipeline.journal.wiped_records import WipedLook, WipedState
 from archive_pipeline.kinds import Kind
 from archive_pipeline.settings.parameters import KIND_SWITCHES
 
 KINDS = {Kind.RECORD: "records", Kind.RELATION: "relations", Kind.CLASSIFIER: "classifications"}
+_WIPED_STATES = {
+    WipedState.ERASED: "Erased",
+    WipedState.HELD: "Kept by a hold",
+    WipedState.ERASABLE: "Still to erase",
+}
 _MOST_NAMED = 4
 _WITH_A_SELECTION = ("archive", "truncate", "restore", "verify", "freeze", "expire", "purge", "compact")
 _SELECTORS = ("registries", "classifiers", "etalons", "operation", "since", "backfill")
@@ -62,6 +68,19 @@ def _keeps(given: Mapping[str, Any]) -> Iterator[str]:
     for name in ("keep_days", "older_than_days"):
         if (days := given.get(name)) is not None:
             yield f"{days} {'day' if days == 1 else 'days'}"
+
+
+def wiped_records_of(look: WipedLook | None, spell: Callable[[datetime], str]) -> str:
+    """Says what the last look for wiped records found, and what the archive still has of that."""
+    if look is None:
+        return "No purge or listing of one has looked for wiped records yet."
+    counts, subject = look.counts, f"The last look for wiped records, at {spell(look.time)}, found"
+    if not counts.etalons.total():
+        return f"{subject} none in the archive."
+    found = ", ".join(f"{KINDS[kind]}: {number:,}" for kind in Kind if (number := counts.of_kind(kind)))
+    states = (f"{words}: {counts.in_state(state):,}." for state, words in _WIPED_STATES.items())
+    about = "" if counts.is_exact else "about "
+    return " ".join([f"{subject} {about}{counts.etalons.total():,} in the archive ({found}).", *states])
 
 
 def as_ranges(shards: Iterable[int]) -> str:

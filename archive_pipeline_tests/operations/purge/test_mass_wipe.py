@@ -3,7 +3,9 @@
 import pytest
 
 from archive_pipeline.errors import Refusal
+from archive_pipeline.journal.wiped_records import read_last_look
 from archive_pipeline.operations.purge import mass_wipe, orphans
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import in_archive, purge
@@ -71,3 +73,6 @@ def test_the_origins_past_the_limit_of_one_purge_count_too(make_store, monkeypat
 
     with pytest.raises(Refusal, match="16 of the 40 archived origins"):
         purge(store)
+    with Session(store.properties) as session:
+        look = read_last_look(session.archive.journal).as_json()
+    assert (look["erasable"], look["exact"]) == (16, False)

@@ -3,8 +3,12 @@
 import pytest
 
 from archive_pipeline.errors import Refusal
+from archive_pipeline.execution.named import perform_named
+from archive_pipeline.journal.wiped_records import read_last_look
 from archive_pipeline.operations.purge import orphans as walking
-from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline.session.session import Session
+from archive_pipeline_tests.defs.runs import write_operations
+from archive_pipeline_tests.support.engine import LAUNCH, archive, journal
 from archive_pipeline_tests.support.history import (
     Notices,
     copy_back,
@@ -33,6 +37,13 @@ def archived(store, *etalons):
     return [origin_ids.count(etalon.origins[0]) for etalon in etalons]
 
 
+def last_look(store):
+    """The numbers of wiped records by their state, or None before the first look."""
+    with Session(store.properties) as session:
+        look = read_last_look(session.archive.journal)
+    return look and {state: count for (_, state), count in look.counts.etalons.items()}
+
+
 def test_it_lists_and_then_erases_only_the_wiped(store, monkeypatch):
     wiped, also_wiped, merged = store.add_etalon(4), store.add_etalon(2), store.add_etalon(3)
     archive(store)
@@ -45,7 +56,7 @@ def test_it_lists_and_then_erases_only_the_wiped(store, monkeypatch):
     expected = {("record", "person", wiped.id): 3, ("record", "person", also_wiped.id): 1}
 
     assert purge(store, erase=False).wiped.by_etalon == expected
-    assert (archived(store, wiped), len(journal(store))) == ([3], 1)
+    assert (archived(store, wiped), last_look(store)) == ([3], {"erasable": 2})
 
     receipt = purge(store)
     assert receipt.wiped.by_etalon == expected
@@ -53,6 +64,10 @@ def test_it_lists_and_then_erases_only_the_wiped(store, monkeypatch):
     row = journal(store)[-1]
     assert (counted(store), orphans(store), verify(store).faults) == (22, [], {})
     assert (row["operation_id"], row["mode"], row["moved"]) == (receipt.operation_id, "purge", 4)
+    assert last_look(store) == {"erased": 2}
+
+    assert purge(store, erase=False).headline == "There is nothing to erase. Nothing was changed."
+    assert last_look(store) == {}
 
 
 def test_a_hold_protects_whether_it_came_before_the_wipe_or_after(store):
@@ -70,6 +85,7 @@ def test_a_hold_protects_whether_it_came_before_the_wipe_or_after(store):
     # Nothing shows that `merged` did not go into `free`, so only its name erases that one.
     assert (receipt.perhaps_held.revisions, purge(store, free).wiped.revisions) == (2, 2)
     assert archived(store, before, after, merged, free) == [2, 2, 2, 0]
+    assert last_look(store) == {"held": 3, "erased": 1}
 
 
 def test_a_hold_added_during_the_purge_protects(store):
@@ -112,6 +128,50 @@ def test_mostly_orphans_suggest_the_wrong_database_unless_they_are_named(store):
     assert archived(store, named, other) == [19, 19]
     purge(store, named)
     assert archived(store, named, other, live) == [0, 19, 1]
+    assert last_look(store) == {"erased": 1, "erasable": 1}
+
+
+def test_a_scheduled_purge_spares_what_is_held_and_refuses_a_mass_wipe(store):
+    wiped, held, large = store.add_etalon(3), store.add_etalon(3), store.add_etalon(40)
+    archive(store)
+    hold(store, held)
+    store.wipe(wiped)
+    store.wipe(held)
+    write_operations(store, "operations:\n  weekly: {job: purge, erase_for_good: history of wiped records}")
+
+    def run(**overrides):
+        with Session(store.properties) as session:
+            return perform_named(session, "purge", "weekly", overrides, LAUNCH, Notices())
+
+    assert run(max_minutes=0.000001).failed and last_look(store) is None
+    assert run(dry_run=True).revisions == 2 and last_look(store) == {"erasable": 1, "held": 1}
+    assert run().erased == 2 and last_look(store) == {"erased": 1, "held": 1}
+
+    store.wipe(large)
+    with pytest.raises(Refusal, match=r"(?s)41 of the 61 archived .* never confirms a mass wipe"):
+        run()
+    assert archived(store, wiped, held, large) == [0, 2, 39]
+    status = store.cli("status", "--operation", "weekly", "--json", expect=0)
+    assert status.json["executions"][0]["exit_code"] == "REFUSED"
+    assert (
+        "found 2 in the archive (records: 2). Erased: 0. Kept by a hold: 1. Still to erase: 1."
+        in status.stderr
+    )
+    assert status.json["wiped_records"]["kinds"]["record"] == {"erasable": 1, "held": 1, "erased": 0}
+
+
+def test_a_user_who_cannot_write_the_journal_still_gets_the_listing(store):
+    wiped = store.add_etalon(3)
+    archive(store)
+    store.wipe(wiped)
+    reader = store.create_user()
+    store.query(f"GRANT pg_read_all_data TO {reader['user']}")
+    store.configure("other", user=reader)
+
+    listing = purge(store, erase=False)
+
+    assert (listing.status, listing.revisions, last_look(store)) == ("COMPLETED", 2, None)
+    assert "the status and the metrics don't show this listing" in listing.notes[-1]
 
 
 @pytest.mark.slow

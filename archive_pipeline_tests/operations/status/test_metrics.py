@@ -19,7 +19,7 @@ from archive_pipeline_tests.docs.pages import blocks
 from archive_pipeline_tests.support import engine
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import LAUNCH, Background, archive
-from archive_pipeline_tests.support.history import Notices, hold
+from archive_pipeline_tests.support.history import Notices, hold, purge
 from archive_pipeline_tests.support.pausing import pause
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.waiting import wait_until
@@ -84,9 +84,12 @@ def used(make_store, monkeypatch):
     store = with_cold_tier(make_store(shards=2, etalons=6), "live")
     write_operations(store, OPERATIONS)
     monkeypatch.setattr(engine, "LAUNCH", Launch("tester", operation="nightly"))
+    wiped = store.add_etalon(2)
     archive(store)
     freeze(store, shards=0)
     hold(store, store.etalons()[0])
+    store.wipe(wiped)
+    purge(store, erase=False)
     with Session(store.properties) as session:
         perform(Verify, session, {"shards": 0}, LAUNCH, Notices())
     pause(store, until="2099-01-01 UTC")
@@ -119,6 +122,8 @@ def test_a_reader_gets_every_metric_during_a_pause_and_scans_nothing(used):
         "paused": 1,
         "paused_until_timestamp_seconds": datetime(2099, 1, 1, tzinfo=UTC).timestamp(),
         "holds": 1,
+        "wiped_records record erasable": 1,
+        "wiped_records record erased": 0,
         "verify_partitions sound": 3,
         "verify_partitions never_verified": 3,
     }

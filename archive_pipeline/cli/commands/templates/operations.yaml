@@ -1,12 +1,12 @@
 # Named operations. Each appears in Dagster's UI, and `archive-pipeline run --operation NAME` runs it.
-# An operation's job is archive, unless it names verify, freeze, expire or compact.
+# An operation's job is archive, unless it names verify, freeze, expire, purge or compact.
 # The parameters are the flags of that command, as in `archive-pipeline run --help`, with _ in place of -.
 # The UI's jobs create_operation, change_operation and remove_operation edit this file.
 # After a change by hand, reload the code location in the UI.
 #
 # The platform's reads of a past state (lastUpdate, operationId) stay correct for the number of last days that
 # data.keep.days has in backend.properties. For an earlier moment they can give a wrong answer, with no error.
-# Use `archive-pipeline history --known-at` for those: see docs/audit.md.
+# Use `archive-pipeline history --known-at` for those: see docs/history.md.
 
 operations:
   # Reports what would be archived, and writes nothing.
@@ -53,6 +53,15 @@ operations:
   #   cron: "0 12 1 * *"
   #   parameters:
   #     keep_days: 1825
+  # The parameter `registries: person` would narrow it to one registry. The line must then read
+  # `erase_for_good: history of registries person older than 1825 days`.
+
+  # Erases, with no further question, the archived revisions of the records that were wiped in the platform.
+  # If too many seem wiped, it is refused and erases nothing.
+  # weekly-purge:
+  #   job: purge
+  #   erase_for_good: history of wiped records
+  #   cron: "0 12 * * sat"
 
   # Returns the space that archiving freed to the file system.
   # monthly-compact:
