@@ -58,10 +58,16 @@ def test_the_examples_of_operations_yaml_load(tmp_path):
         assert load_operations(tmp_path / "backend.properties")
 
 
-def test_the_russian_readme_maps_every_label_of_the_platforms():
-    text = text_of("README.ru.md")
+def test_the_reference_maps_every_label_of_the_platforms():
+    text = text_of(reference.PAGE)
     for name, field in Parameters.model_fields.items():
-        assert field.title is None or f"| {field.title} | `{name}` |" in text
+        assert field.title is None or re.search(rf"\| `{name}` \|[^|]*\| {re.escape(field.title)} \|", text)
+
+
+@pytest.mark.parametrize("readme", ["README.md", "README.ru.md"])
+def test_a_readme_links_to_every_page(readme):
+    linked = set(re.findall(r"\]\(docs/(?:ru/)?([\w-]+\.md)", text_of(readme)))
+    assert linked == {page.name for page in reference.ROOT.glob("docs/*.md")}
 
 
 def test_the_queries_on_the_archive_find_rows(store):
