@@ -40,6 +40,8 @@ _OWN_WRITES_REMEMBERED = 10_000
 _EPOCH_AND_XID = sql.SQL("SELECT {}, pg_current_xact_id()::text::bigint").format(SERVER_EPOCH)
 # The name of the execution `e`. The row is read as JSON because format version 1 has no such column.
 _OPERATION_NAME = sql.SQL("coalesce(to_jsonb(e) ->> 'operation_name', parameters ->> 'operation_name')")
+# These executions change a file or the holds, and work on no revision.
+_EDIT_MODES = ("system_parameters", "operations_file", "hold_add", "hold_remove")
 _SQL = statements_beside(__file__)
 
 # The exit code of a FAILED execution that was turned down before it began.
@@ -262,10 +264,18 @@ class Journal:
         self.write(_SQL["fail_abandoned"], ABANDONED_AFTER_SECONDS)
 
     def executions(
-        self, limit: int, dagster_run_id: str | None = None, *, operation_name: str | None = None
+        self,
+        limit: int,
+        dagster_run_id: str | None = None,
+        *,
+        operation_name: str | None = None,
+        edits: bool | None = None,
     ) -> list[ExecutionRecord]:
-        """Returns the running executions first, and then the latest."""
-        rows = self.read(_SQL["executions"], limit, dagster_run_id, operation_name)
+        """Returns the running executions first, and then the latest. A purge's listing is not among them.
+
+        With `edits` true it returns only the edits of settings and holds, and with false only the others.
+        """
+        rows = self.read(_SQL["executions"], limit, dagster_run_id, operation_name, edits, list(_EDIT_MODES))
         return [ExecutionRecord(*row) for row in rows]
 
     def completions(self, mode: str, operation_name: str) -> list[tuple[list[int] | None, datetime]]:

@@ -55,10 +55,12 @@ WHERE status = 'STARTED' AND last_updated <= now() - make_interval(secs => $1)
 RETURNING true
 
 -- name: executions
+-- $4 says whether the mode must be among $5, or must not.
 SELECT {execution}
 FROM (SELECT *, {operation_name} AS name
       FROM {schema}.batch_job_execution e) AS named
 WHERE ($2::text IS NULL OR dagster_run_id = $2) AND ($3::text IS NULL OR name = $3)
+  AND mode <> 'purge_listing' AND ($4::bool IS NULL OR (mode = ANY($5::text[])) = $4)
 ORDER BY status = 'STARTED' DESC, job_execution_id DESC
 LIMIT $1
 

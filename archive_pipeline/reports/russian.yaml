@@ -46,6 +46,8 @@ There is no such page: Такой страницы нет
 The text is too long: Текст слишком длинный
 We can't read this now: Сейчас эти данные прочитать не удаётся
 This page has a fault: На этой странице ошибка
+"The end of “{text}” is not a time zone. Give one date and time, not a range, and a zone like MSK, UTC+3 or Europe/Moscow.":
+  "В конце «{text}» — не часовой пояс. Укажите одну дату и время, а не интервал, и пояс, например МСК, UTC+3 или Europe/Moscow."
 "Times are in the server's zone, which is now UTC{offset}.": Время указано в часовом поясе сервера, сейчас это UTC{offset}.
 "“{text}” is not a date. Write it like 2026-03-01, 01.03.2026 or 01.03.2026 09:00.":
   "«{text}» — не дата. Напишите так: 2026-03-01, 01.03.2026 или 01.03.2026 09:00."
@@ -59,6 +61,8 @@ External id or etalon id: Внешний ID или ID эталона
 Its history has every revision, also those that were archived and that the platform no longer shows.:
   В её истории есть все ревизии, в том числе архивные, которых платформа уже не показывает.
 "{count:,} records have this external id": "Записей с этим внешним ID: {count:,}"
+"No record has this external id. Without the spaces around it, it matches:":
+  "Записи с таким внешним ID нет. Без пробелов по краям он найден:"
 Nothing was found: Ничего не найдено
 Nothing was found. Type the whole id, and check the letter case.: Ничего не найдено. Введите ID полностью и проверьте регистр букв.
 No etalon has this id.: Эталона с таким ID нет.
@@ -203,6 +207,16 @@ Wiped records still to erase: Физически удалённых записе
 "found on {time}: {found:,}, erased: {erased:,}, kept by a hold: {held:,}":
   "найдено {time}: {found:,}, стёрто: {erased:,}, на удержании: {held:,}"
 The latest executions: Последние запуски
+Changes of settings and holds: Изменения настроек и удержаний
+all wiped: все физически удалённые
+only records: только записи
+only relations: только связи
+only classifications: только классификации
+"{first}; {second}": "{first}; {second}"
+"history older than {age}": история старше {age}
+"archived at least {age} ago": архивировано не менее {age} назад
+1 day: 1 дн.
+"{days} days": "{days} дн."
 No operation has run yet.: Операции ещё не запускались.
 "Took {time}.": "Длительность: {time}."
 "Passes: {count:,} of {total:,}.": "Проходы: {count:,} из {total:,}."

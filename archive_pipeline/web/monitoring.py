@@ -14,18 +14,21 @@ from archive_pipeline.session.session import Session
 from archive_pipeline.web.views import Page, Visit
 
 _EXECUTIONS_SHOWN = 20
+_EDITS_SHOWN = 10
 
 
 def status(visit: Visit) -> Page:
     session = visit.session
-    overview, executions, waits = read_overview(session), [], {}
+    overview, executions, edits, waits = read_overview(session), [], [], {}
     if overview.activity:
-        executions = latest_executions(session.archive.journal, _EXECUTIONS_SHOWN)
+        executions = latest_executions(session.archive.journal, _EXECUTIONS_SHOWN, edits=False)
+        edits = latest_executions(session.archive.journal, _EDITS_SHOWN, edits=True)
         waits = overview.activity.waits
     context = {
         "overview": overview,
         "knows_pause": Section.PAUSE not in overview.problems,
         "executions": executions,
+        "edits": edits,
         "waits": waits,
         "wording": wording,
         "kinds": list(Kind),

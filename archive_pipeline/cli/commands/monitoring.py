@@ -25,6 +25,7 @@ from archive_pipeline.kinds import Kind
 from archive_pipeline.operations import report as reporting
 from archive_pipeline.operations.status import (
     Overdue,
+    latest_executions,
     read_executions,
     read_freshness,
     read_job_freshness,
@@ -90,8 +91,18 @@ def status(
         job, selection = (named.job, named.parameters) if named else (Mode.ARCHIVE, Parameters())
         pause = _show_pause(session, output)
         executions = read_executions(session, limit, operation)
-        waits = read_waits(session, executions)
-        _show_executions(output, executions, waits, operation)
+        with before_any_write():
+            work, edits = (
+                latest_executions(session.archive.journal, limit, operation, edits=each)
+                for each in (False, True)
+            )
+        waits = read_waits(session, executions + work)
+        if not executions and operation:
+            output.say(f"The journal has no execution of {operation}.")
+        elif not executions:
+            output.say("The journal is empty: no operation has run yet.")
+        _show_executions(output, work, waits)
+        _show_edits(output, edits)
         verification = _show_verification(session, output, selection.shards if job == Mode.VERIFY else None)
         wiped_records = _show_wiped_records(session, output)
         cold_tier = _show_cold_tier(session, output)
@@ -232,13 +243,7 @@ def _show_verification(session: Session, output: Output, shards: Collection[int]
     return found.as_json()
 
 
-def _show_executions(
-    output: Output, executions: list[ExecutionRecord], waits: dict[int, list[str]], operation: str | None
-) -> None:
-    if not executions and operation:
-        output.say(f"The journal has no execution of {operation}.")
-    elif not executions:
-        output.say("The journal is empty: no operation has run yet.")
+def _show_executions(output: Output, executions: list[ExecutionRecord], waits: dict[int, list[str]]) -> None:
     is_wide = output.width >= _WIDTH_FOR_A_TABLE
     if is_wide:
         output.table("", _EXECUTION_HEADERS, map(_execution_row, executions))
@@ -249,6 +254,13 @@ def _show_executions(
             _show_as_lines(output, execution, remark)
         elif remark:
             output.say(f"{execution.operation_id}: {remark}")
+
+
+def _show_edits(output: Output, edits: list[ExecutionRecord]) -> None:
+    if edits:
+        output.say("Changes of settings and holds", style="italic")
+    for each in edits:
+        _show_as_lines(output, each, each.exit_message)
 
 
 def _execution_row(execution: ExecutionRecord) -> tuple[object, ...]:

@@ -22,6 +22,7 @@ from archive_pipeline.settings.system import Key, properties_path
 from archive_pipeline.store.pause_record import Pause
 
 _EXECUTIONS_SHOWN = 10
+_EDITS_SHOWN = 5
 _TIERS = {Tier.POSTGRESQL: "PostgreSQL", Tier.COLD: "the cold tier"}
 
 
@@ -66,10 +67,13 @@ def _metadata(session: Session) -> dict[str, Any]:
     if found.activity and session.settings.archive_nodes:
         texts["wiped records"] = wording.wiped_records_of(found.activity.last_look, _moment)
     if found.activity:
-        if executions := latest_executions(session.archive.journal, _EXECUTIONS_SHOWN):
-            tables.append(_executions(executions, found.activity.waits))
+        journal, waits = session.archive.journal, found.activity.waits
+        if work := latest_executions(journal, _EXECUTIONS_SHOWN, edits=False):
+            tables.append(_executions("last executions", work, waits))
         else:
             texts["last executions"] = "No operation has run yet."
+        if edits := latest_executions(journal, _EDITS_SHOWN, edits=True):
+            tables.append(_executions("changes of settings and holds", edits, waits))
     return {**{name: dg.MetadataValue.text(text) for name, text in texts.items()}, **as_metadata(tables)}
 
 
@@ -112,7 +116,7 @@ def _pause(pause: Pause | None) -> str:
     return f"Paused by {pause.paused_by}{since}, until {until}.{reason}"
 
 
-def _executions(executions: list[ExecutionRecord], waits: dict[int, list[str]]) -> TextTable:
+def _executions(title: str, executions: list[ExecutionRecord], waits: dict[int, list[str]]) -> TextTable:
     """Returns a table of two columns, since the asset's page clips any further ones."""
 
     def row(each: ExecutionRecord) -> list[str]:
@@ -133,7 +137,7 @@ def _executions(executions: list[ExecutionRecord], waits: dict[int, list[str]]) 
         ]
         return [_moment(each.start_time), " ".join(filter(None, sentences))]
 
-    return TextTable("last executions", ["started", "execution"], list(map(row, executions)))
+    return TextTable(title, ["started", "execution"], list(map(row, executions)))
 
 
 def _size(number_of_bytes: int) -> str:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from itertools import groupby
 
 from archive_pipeline.checks import preflight
 from archive_pipeline.checks.disk import disk_needs
@@ -126,7 +127,7 @@ def start_operation(
     began to count, for a run that is one of a backfill's several.
     """
     parameters = parameters.resolved(session.settings)
-    recorded, observer = parameters.model_dump(mode="json"), observer or Observer()
+    recorded, observer = _recorded(parameters, partitions), observer or Observer()
     session.on_transient = OutageLog(observer)
     try:
         mode = mode_of(session.settings, parameters)
@@ -141,7 +142,7 @@ def start_operation(
                 deadline = deadline_of(parameters, now, clock_started)
                 if not wait_out(pause, session, observer, deadline):
                     assert deadline
-                    return _outlasted_by_pause(session, parameters, launch, mode, deadline)
+                    return _outlasted_by_pause(session, parameters, recorded, launch, mode, deadline)
             selection, kinds, notes = session.retry_or_refuse(
                 partial(_checked_selection, session, parameters, mode, partitions)
             )
@@ -211,8 +212,22 @@ def _wait_for_primaries(session: Session) -> None:
         retry(find_primaries, session.stop.sleep, SWITCHOVER_SECONDS, on_transient=session.on_transient)
 
 
+def _recorded(parameters: Parameters, partitions: Partitions | None) -> dict[str, object]:
+    """Returns the journal's `parameters`. A backfill's also have each selected scope, with its shards."""
+    recorded = parameters.model_dump(mode="json")
+    if partitions:
+        by_scope = groupby(sorted(partitions), lambda each: each[0])
+        recorded["partitions"] = [[scope, [shard for _, shard in pairs]] for scope, pairs in by_scope]
+    return recorded
+
+
 def _outlasted_by_pause(
-    session: Session, parameters: ResolvedParameters, launch: Launch, mode: Mode, deadline: Deadline
+    session: Session,
+    parameters: ResolvedParameters,
+    recorded: Mapping[str, object],
+    launch: Launch,
+    mode: Mode,
+    deadline: Deadline,
 ) -> ArchivePlan:
     """Journals an operation whose time was up before it could begin, and returns its empty plan."""
     operation = ArchiveOperation(
@@ -227,7 +242,6 @@ def _outlasted_by_pause(
         relation_scopes={},
     )
     message = f"All operations are paused, so this one did not begin. {deadline.reason}"
-    recorded = parameters.model_dump(mode="json")
     journal_unbegun(session, mode, launch, recorded, Status.STOPPED, message, operation.operation_id)
     return ArchivePlan(operation, (), (), stopped=message)
 

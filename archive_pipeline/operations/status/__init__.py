@@ -198,12 +198,19 @@ def read_executions(session: Session, limit: int, operation_name: str | None = N
         return latest_executions(journal, limit, operation_name)
 
 
-def latest_executions(journal: Journal, limit: int, name: str | None = None) -> list[ExecutionRecord]:
-    """Reads the latest executions, and writes nothing. One whose heartbeat stopped is shown as FAILED."""
+def latest_executions(
+    journal: Journal, limit: int, name: str | None = None, *, edits: bool | None = None
+) -> list[ExecutionRecord]:
+    """Reads the latest executions, and writes nothing. One whose heartbeat stopped is shown as FAILED.
+
+    People get the `edits` in a list of their own, so that a few of them can't hide last night's work.
+    """
     if not journal.exists():
         return []
     now = journal.clock.now()
-    return [_failed_if_silent(each, now) for each in journal.executions(limit, operation_name=name)]
+    return [
+        _failed_if_silent(each, now) for each in journal.executions(limit, operation_name=name, edits=edits)
+    ]
 
 
 def read_waits(session: Session, executions: list[ExecutionRecord]) -> dict[int, list[str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
+from functools import reduce
 from itertools import groupby
 from typing import Any
 
@@ -9,9 +10,15 @@ from archive_pipeline.errors import first_few
 from archive_pipeline.journal.executions import REFUSED, ExecutionRecord, Mode
 from archive_pipeline.journal.wiped_records import WipedLook, WipedState
 from archive_pipeline.kinds import Kind
+from archive_pipeline.reports.phrases import Phrase
 from archive_pipeline.settings.parameters import KIND_SWITCHES
 
 KINDS = {Kind.RECORD: "records", Kind.RELATION: "relations", Kind.CLASSIFIER: "classifications"}
+_ONLY = {
+    Kind.RECORD: Phrase("only records"),
+    Kind.RELATION: Phrase("only relations"),
+    Kind.CLASSIFIER: Phrase("only classifications"),
+}
 _WIPED_STATES = {
     WipedState.ERASED: "Erased",
     WipedState.HELD: "Kept by a hold",
@@ -37,23 +44,52 @@ def duration_of(execution: ExecutionRecord) -> timedelta:
 
 def selection_of(execution: ExecutionRecord) -> str:
     """Describes what the execution selected. A refused one has unparsed parameters, of any type."""
+    if parts := [*_named(execution), *_kinds(execution.parameters), *_age(execution)]:
+        return reduce(lambda first, second: Phrase("{first}; {second}", first=first, second=second), parts)
+    # One that never began may have been given an external id or partitions, which its row does not have.
+    if execution.mode not in _WITH_A_SELECTION or execution.end_time == execution.start_time:
+        return ""
+    return Phrase("all wiped") if execution.mode == Mode.PURGE else "all"
+
+
+def _named(execution: ExecutionRecord) -> Iterator[str]:
     given = execution.parameters
-    parts = [f"{name} {_some(given[name])}" for name in _SELECTORS if given.get(name)]
+    yield from (f"{name} {_some(given[name])}" for name in _SELECTORS if given.get(name))
     # Only a restore selects by operation_id. In any other mode it is the execution's own id.
-    if execution.mode == "restore" and given.get("operation_id"):
-        parts.append(f"operation_id {_some(given['operation_id'])}")
+    if execution.mode == Mode.RESTORE and given.get("operation_id"):
+        yield f"operation_id {_some(given['operation_id'])}"
+    if partitions := given.get("partitions"):
+        dimension = "classifiers" if given.get(KIND_SWITCHES[Kind.CLASSIFIER]) else "registries"
+        scopes = [
+            scope if shards == given.get("shards") else f"{scope} (shards {as_ranges(shards)})"
+            for scope, shards in partitions
+        ]
+        yield f"{dimension} {_some(scopes)}"
     if (shards := given.get("shards")) is not None:
         is_parsed = isinstance(shards, list) and all(isinstance(each, int) for each in shards)
-        parts.append(f"shards {as_ranges(shards) if is_parsed else _some(shards)}")
-    parts += [f"no {KINDS[kind]}" for kind, switch in KIND_SWITCHES.items() if given.get(switch) is False]
-    if not parts and execution.mode in _WITH_A_SELECTION:
-        return "all wiped" if execution.mode == "purge" else "all"
-    return "; ".join(parts)
+        yield f"shards {as_ranges(shards) if is_parsed else _some(shards)}"
+
+
+def _kinds(given: Mapping[str, Any]) -> list[str]:
+    """Describes the kinds, unless all are selected. A run has a switch for each, and a verify has a list."""
+    kinds = given.get("kinds") or [kind for kind in Kind if given.get(KIND_SWITCHES[kind]) is not False]
+    if len(kinds) == 1:
+        return [_ONLY[Kind(kinds[0])]]
+    return [f"no {KINDS[kind]}" for kind in Kind if kind not in kinds]
+
+
+def _age(execution: ExecutionRecord) -> Iterator[str]:
+    given = execution.parameters
+    if execution.mode == Mode.EXPIRE and given.get("keep_days") is not None:
+        yield Phrase("history older than {age}", age=_days(given["keep_days"]))
+    # With 0 days a freeze takes everything.
+    if execution.mode == Mode.FREEZE and given.get("older_than_days"):
+        yield Phrase("archived at least {age} ago", age=_days(given["older_than_days"]))
 
 
 def keeps_of(execution: ExecutionRecord) -> str:
-    """Describes the keeps of a run, or the age that a freeze or an expire was given."""
-    return ", ".join(_keeps(execution.parameters))
+    """Describes what a run keeps live. The age of a freeze or an expire is a part of its selection."""
+    return ", ".join(_keeps(execution.parameters)) if execution.mode in (Mode.ARCHIVE, Mode.TRUNCATE) else ""
 
 
 def _keeps(given: Mapping[str, Any]) -> Iterator[str]:
@@ -62,12 +98,15 @@ def _keeps(given: Mapping[str, Any]) -> Iterator[str]:
         for periods in ("single", "multi")
     }
     if keeps["single"] == keeps["multi"] is not None:
-        yield str(keeps["single"])
+        yield f"{keeps['single']} {'revision' if keeps['single'] == 1 else 'revisions'}"
     else:
         yield from (f"{periods} {keep}" for periods, keep in keeps.items() if keep is not None)
-    for name in ("keep_days", "older_than_days"):
-        if (days := given.get(name)) is not None:
-            yield f"{days} {'day' if days == 1 else 'days'}"
+    if (days := given.get("keep_days")) is not None:
+        yield _days(days)
+
+
+def _days(days: object) -> Phrase:
+    return Phrase("1 day") if days == 1 else Phrase("{days} days", days=days)
 
 
 def wiped_records_of(look: WipedLook | None, spell: Callable[[datetime], str]) -> str:

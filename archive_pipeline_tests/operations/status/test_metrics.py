@@ -16,6 +16,7 @@ from archive_pipeline.operations.verify.operation import Verify
 from archive_pipeline.session.session import Session
 from archive_pipeline_tests.defs.runs import write_operations
 from archive_pipeline_tests.docs.pages import blocks
+from archive_pipeline_tests.operations.status.test_alerts import ALERTS
 from archive_pipeline_tests.support import engine
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import LAUNCH, Background, archive
@@ -25,7 +26,6 @@ from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[3]
-ALERTS = ROOT / "monitoring/alerts.yaml"
 JOURNAL = f"{ARCHIVE_DATA_SCHEMA}.batch_job_execution"
 OPERATIONS = """
 operations:
@@ -69,8 +69,8 @@ def login_of_the_manual(store):
         text.replace("CREATE ROLE archive_monitor LOGIN;", "")
         .replace("archive_monitor", login["user"])
         .replace("archiver", store.nodes[0].user)
-        for _, text in blocks("docs/monitoring.md")
-        if "archive_monitor" in text
+        for language, text in blocks("docs/monitoring.md")
+        if language == "sql"
     )
     store.query(on_node_0)
     for (grant,) in store.query(on_archive.replace("\\gexec", "")):
@@ -193,11 +193,8 @@ def test_the_reasons_to_wait_reach_the_journal(make_store, monkeypatch):
 
 
 @pytest.mark.system_programs
-def test_promtool_accepts_the_metrics_and_the_rules(used):
-    for arguments, text in [
-        (["check", "metrics"], printed(used)),
-        (["check", "rules", "--lint-fatal", ALERTS], ""),
-        (["test", "rules", Path(__file__).with_name("alert_cases.yaml")], ""),
-    ]:
-        done = subprocess.run(["promtool", *arguments], input=text, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+def test_promtool_accepts_the_metrics(used):
+    done = subprocess.run(
+        ["promtool", "check", "metrics"], input=printed(used), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
