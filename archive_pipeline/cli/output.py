@@ -9,11 +9,13 @@ from dataclasses import dataclass
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from archive_pipeline.cli import streams
 from archive_pipeline.cli.table import fitted
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.reports.outcome import Outcome, TextTable
+from archive_pipeline.session.estimate import Estimate
 from archive_pipeline.session.observer import LoggingObserver, Observer
 
 _WIDTH_IN_A_PIPE = 200
@@ -86,23 +88,37 @@ class Output:
         """Shows a progress bar on a terminal, and otherwise a line now and then."""
         if not self._errors.is_terminal:
             lines = LoggingObserver(lambda line: self._errors.print(line, soft_wrap=True))
-            yield _TerminalObserver(lines.progress, self._errors, self)
+            yield _TerminalObserver(lines.progress, lines.estimate, self._errors, self)
             return
         columns = (
             TextColumn("{task.description}", markup=False),
             BarColumn(_BAR_WIDTH),
             TaskProgressColumn(),
-            TextColumn("ETA"),
-            TimeRemainingColumn(),
-            TextColumn("{task.fields[activity]}", markup=False),
+            TextColumn("{task.fields[ending]}", markup=False),
         )
         with Progress(*columns, console=self._errors, transient=True, refresh_per_second=4) as bar:
-            task = bar.add_task(description, total=1, activity="")
+            ending = _BarEnding(Estimate())
+            task = bar.add_task(description, total=1, ending=ending)
 
             def update(fraction: float, activity: str) -> None:
-                bar.update(task, completed=fraction, activity=activity)
+                ending.estimate.progress(fraction)
+                ending.activity = activity
+                bar.update(task, completed=fraction)
 
-            yield _TerminalObserver(update, self._errors, self, bar)
+            yield _TerminalObserver(update, ending.estimate, self._errors, self, bar)
+
+
+@dataclass
+class _BarEnding:
+    """The text after the progress bar. The bar reads it at each refresh, also while no progress comes."""
+
+    estimate: Estimate
+    activity: str = ""
+
+    def __str__(self) -> str:
+        left, wait = self.estimate.time_left, self.estimate.wait
+        doing = f"waiting: {wait.cause}" if wait else self.activity
+        return f"ETA {'-:--:--' if left is None else left} {doing}"
 
 
 @dataclass(frozen=True)
@@ -110,6 +126,7 @@ class _TerminalObserver(Observer):
     """Shows progress and notices on stderr. What an operation announces goes where its result does."""
 
     show_progress: Callable[[float, str], None]
+    estimate: Estimate
     errors: Console
     output: Output
     bar: Progress | None = None
@@ -119,6 +136,9 @@ class _TerminalObserver(Observer):
 
     def notice(self, text: str) -> None:
         self.errors.print(text, soft_wrap=True)
+
+    def waiting(self, cause: Wait, why: str | None, seconds: float = 0) -> None:
+        self.estimate.waiting(cause, why, seconds)
 
     def announce(self, part: TextTable | str) -> None:
         # The bar is on stderr, so it can't make room for stdout by itself.

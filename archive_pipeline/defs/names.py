@@ -11,10 +11,14 @@ CELERY_VARIABLE = "ARCHIVE_PIPELINE_CELERY_URL"
 OURS_TAG = "archive_pipeline/run"
 OPERATION_TAG = "archive_pipeline/operation"
 REASON_TAG = "archive_pipeline/reason"
-# The Runs list clips a tag after about 33 characters, so these have a shorter prefix.
+# At 1280 pixels the Runs list clips a tag after about 25 characters. So these have a shorter prefix, and a
+# count and its verb are two tags, which the list sorts next to each other.
 MODE_TAG = "archive/mode"
 OUTCOME_TAG = "archive/outcome"
 COUNT_TAG = "archive/count"
+FATE_TAG = "archive/fate"
+WAITING_TAG = "archive/waiting"
+PURPOSE_TAG = "archive/purpose"
 
 # Dagster sets these tags. The second is on the runs of a re-executed backfill, and names the original one.
 BACKFILL_TAG = "dagster/backfill"

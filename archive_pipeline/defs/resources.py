@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,13 +16,15 @@ from archive_pipeline.defs.assets.materializations import Materializations, refr
 from archive_pipeline.defs.assets.partitions import Grid, grid_of
 from archive_pipeline.defs.assets.verify_check import update_verify_checks
 from archive_pipeline.defs.names import BACKFILL_TAG, REASON_TAG, SCHEDULE_TAG, SENSOR_TAG
-from archive_pipeline.defs.run_tags import Ending, blank_inherited_tags, tag_run
+from archive_pipeline.defs.run_tags import Ending, WaitingTag, blank_inherited_tags, tag_run
 from archive_pipeline.errors import OUTPUT_LOST, ArchivePipelineError, Failure, Refusal
 from archive_pipeline.journal.executions import Launch, Mode
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass
 from archive_pipeline.operations.run.runner import PassRunner
 from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
 from archive_pipeline.reports.report import PassReport, Report
+from archive_pipeline.session.estimate import Estimate
 from archive_pipeline.session.execution import INTERRUPTED, ending_of
 from archive_pipeline.session.heartbeat import heartbeat
 from archive_pipeline.session.observer import LoggingObserver, Observer
@@ -47,13 +49,16 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     # This is the metadata that the current step has given to `show`.
     _shown: dict[str, Any] = PrivateAttr(default_factory=dict)
     _is_tagged: bool = False
+    # Each observer has one, which knows what its work is waiting for.
+    _estimates: list[Estimate] = PrivateAttr(default_factory=list)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
         assert context.instance and context.run
         with (
             self._advising(),
-            run_heartbeat(context.instance, context.run.run_id, self._terminate),
+            closing(WaitingTag(context.instance, self._cause_of_waiting)) as tag,
+            run_heartbeat(context.instance, context.run.run_id, self._terminate, tag.update),
             self._cleanup,
         ):
             yield self
@@ -115,7 +120,9 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
 
     def observer(self, context: dg.OpExecutionContext, label: str | None = None) -> Observer:
         """Returns an observer that writes to the run's log, with `label` in each line of progress."""
-        return _RunLog(context, label, lambda table: self._shown.update(as_metadata([table])))
+        log = _RunLog(context, label, lambda table: self._shown.update(as_metadata([table])))
+        self._estimates.append(log.estimate)
+        return log
 
     def show(
         self,
@@ -189,6 +196,9 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     def _open_session(self, despite_limits: bool) -> Session:
         return self._cleanup.enter_context(Session(properties_path(), despite_limits=despite_limits))
 
+    def _cause_of_waiting(self) -> str:
+        return next((wait.cause.value for each in self._estimates if (wait := each.wait)), "")
+
     def _terminate(self) -> None:
         self._terminated = True
         for session in list(self._sessions.values()):
@@ -250,13 +260,16 @@ class CommandInstallation(Installation):
 
 
 def run_heartbeat(
-    instance: dg.DagsterInstance, run_id: str, on_end: Callable[[], None]
+    instance: dg.DagsterInstance,
+    run_id: str,
+    on_end: Callable[[], None],
+    on_beat: Callable[[dg.DagsterRun], None] = lambda _: None,
 ) -> AbstractContextManager[None]:
     """Keeps a run's heartbeat in Dagster's storage, and calls `on_end` at each beat once the run is ended.
 
     The journal's heartbeat would not do: a run has no row there while it plans, or if it only reads.
     Terminate signals only a process that Dagster launched, so a Celery worker and the command line need
-    `on_end`.
+    `on_end`. `on_beat` gets the run as it is stored now.
     """
 
     def beat() -> None:
@@ -264,6 +277,8 @@ def run_heartbeat(
         if run is None or run.status in _ENDED:
             on_end()
         internals.write_sign_of_life(instance, run_id)
+        if run:
+            on_beat(run)
 
     return heartbeat(beat) if internals.is_persistent(instance) else nullcontext()
 
@@ -345,3 +360,7 @@ class _BothObservers(Observer):
     def notice(self, text: str) -> None:
         self.first.notice(text)
         self.second.notice(text)
+
+    def waiting(self, cause: Wait, why: str | None, seconds: float = 0) -> None:
+        self.first.waiting(cause, why, seconds)
+        self.second.waiting(cause, why, seconds)

@@ -41,11 +41,13 @@ def wait_out(pause: Pause, session: Session, observer: Observer, deadline: Deadl
         if deadline and deadline.at <= session.now():
             return False
         session.waits.note(Wait.PAUSE, LOOK_EVERY_SECONDS, why=why)
+        observer.waiting(Wait.PAUSE, why, LOOK_EVERY_SECONDS)
         session.stop.sleep(LOOK_EVERY_SECONDS)
         try:
             latest, trouble = current_pause(session), ""
         except Transient as error:
             # Servers are restarted and upgraded during a pause, so we never give up on an outage here.
             trouble = trouble or f"\nWe can't see whether that is still true, and keep trying: {error}"
+    observer.waiting(Wait.PAUSE, None)
     observer.notice("The pause is over. Continuing.")
     return True

@@ -68,7 +68,7 @@ class Throttle:
         self._full_speed = parameters.full_speed
         self._lock = threading.Lock()
         self._paced_until: float | None = None
-        session.on_transient = OutageLog(observer)
+        session.on_transient, session.on_wait = OutageLog(observer), observer.waiting
         self._databases = session.databases
         # The databases that the last step or the planning used. The next step is likely to use them too.
         self._in_use: list[Database] = []
@@ -156,6 +156,7 @@ class Throttle:
                         Wait.RATE,
                         f"max_revisions_per_second is {self._rate:g}, "
                         f"so the next step is due in {seconds:.0f} s.",
+                        seconds=min(seconds, REMIND_EVERY_SECONDS),
                     )
                 session.stop.sleep(min(seconds, REMIND_EVERY_SECONDS))
                 seconds -= REMIND_EVERY_SECONDS
@@ -256,18 +257,23 @@ class Throttle:
         heading: str = "Waiting",
         *,
         on: object = None,
+        seconds: float = 0,
     ) -> None:
         """Tells the user of a wait, and again now and then, however many threads report it.
 
-        A `reason` of None means that the wait is over. `on` distinguishes waits with the same cause.
+        A `reason` of None means that the wait is over. `on` distinguishes waits with the same cause. A caller
+        that sleeps for long before it looks again gives those `seconds`.
         """
         with self._lock:
             if reason is None:
                 if self._remind_at.pop((cause, on), None):
+                    self.observer.waiting(cause, None)
                     self.observer.notice(when_over)
                 return
             # The load only slows the work, and the caller of any other wait looks again soon.
             self.session.waits.note(cause, _LOOK_EVERY_SECONDS, why="" if cause is Wait.LOAD else reason)
+            if cause is not Wait.LOAD:
+                self.observer.waiting(cause, reason, seconds)
             if time.monotonic() >= self._remind_at.get((cause, on), 0):
                 self._remind_at[cause, on] = time.monotonic() + REMIND_EVERY_SECONDS
                 self.observer.notice(f"{heading}: {reason}")

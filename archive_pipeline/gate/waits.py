@@ -28,15 +28,20 @@ _LOOK_EVERY_SECONDS = 0.2
 def wait_while(reason: Callable[[], str | None], session: Session, observer: Observer, cause: Wait) -> None:
     """Waits for as long as `reason` returns a sentence. The caller must hold no transaction and no slot."""
     began, remind_at, pause = time.monotonic(), 0.0, 0.002
+    is_slow = False
     while why := reason():
         now = time.monotonic()
         session.waits.note(cause, pause, why=why)
+        if is_slow := now >= began + _SLOW_WAIT_SECONDS:
+            observer.waiting(cause, why)
         if now >= max(began + _NORMAL_WAIT_SECONDS, remind_at):
             seconds = max(now - began, session.repeated_waits.add(why, pause))
             if seconds >= _SLOW_WAIT_SECONDS and session.repeated_waits.report(why, observer):
                 remind_at = now + REMIND_EVERY_SECONDS
         session.stop.sleep(pause)
         pause = min(pause * 2, _LOOK_EVERY_SECONDS)
+    if is_slow:
+        observer.waiting(cause, None)
 
 
 def wait_for_merges(session: Session, kinds: Iterable[Kind], observer: Observer) -> None:
@@ -90,11 +95,15 @@ def explaining_a_slow_commit(database: Database, observer: Observer) -> Iterator
     def keep_telling() -> None:
         pause = _SLOW_COMMIT_SECONDS
         while not ended.wait(pause):
-            observer.notice(
+            pause = REMIND_EVERY_SECONDS
+            why = (
                 f"Waiting: {database.node} has not confirmed a commit. It may hang, or its synchronous "
                 "standby may be unavailable."
             )
-            pause = REMIND_EVERY_SECONDS
+            observer.notice(why)
+            observer.waiting(Wait.STANDBYS, why, pause)
+        if pause != _SLOW_COMMIT_SECONDS:
+            observer.waiting(Wait.STANDBYS, None)
 
     threading.Thread(target=keep_telling, name="commit", daemon=True).start()
     try:

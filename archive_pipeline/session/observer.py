@@ -4,18 +4,21 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from datetime import timedelta
 from itertools import accumulate
 from uuid import UUID
 
 from archive_pipeline.archive.partition import ArchivePartition
-from archive_pipeline.postgres.errors import NotPrimary, Transient
+from archive_pipeline.journal.waiting import Wait
+from archive_pipeline.postgres.errors import GaveWay, Locked, NotPrimary, Transient
 from archive_pipeline.reports.outcome import TextTable
+from archive_pipeline.session.estimate import Estimate
 
 # How often a long wait is explained again.
 REMIND_EVERY_SECONDS = 60
 FIRST_LINE_AFTER_SECONDS = 1
 _LINE_EVERY_SECONDS = 10
+# An attempt on a silent server takes some seconds before it fails.
+_NEXT_ATTEMPT_WITHIN_SECONDS = 10
 
 
 class Observer:
@@ -27,25 +30,40 @@ class Observer:
     def notice(self, text: str) -> None:
         """Says something at once, such as why we wait."""
 
+    def waiting(self, cause: Wait, why: str | None, seconds: float = 0) -> None:
+        """Reports a wait at each turn of its loop, or for so many `seconds`. A `why` of None ends it."""
+
     def announce(self, part: TextTable | str) -> None:
         """Shows a part of the result before the work begins, such as the plan."""
 
 
 class LoggingObserver(Observer):
-    """Writes a line of progress, with an ETA, now and then."""
+    """Writes a line of progress, with an ETA, now and then. While the work waits, each line says why."""
 
-    def __init__(self, write: Callable[[str], None]) -> None:
-        self._write = write
-        self._first: tuple[float, float] | None = None
-        self._next_line_at = time.monotonic() + FIRST_LINE_AFTER_SECONDS
+    def __init__(self, write: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
+        self._write, self._clock = write, clock
+        self.estimate = Estimate(clock)
+        self._next_line_at = clock() + FIRST_LINE_AFTER_SECONDS
+        # The fraction and the cause of waiting in the last line, and when such a line may be repeated.
+        self._last_wait: tuple[float, Wait] | None = None
+        self._repeat_at = 0.0
 
     def progress(self, fraction: float, activity: str) -> None:
-        now = time.monotonic()
-        began, done_before = self._first = self._first or (now, fraction)
-        if now >= self._next_line_at and fraction > done_before:
-            self._next_line_at = now + _LINE_EVERY_SECONDS
-            left = (now - began) / (fraction - done_before) * (1 - fraction)
-            self._write(f"{fraction:.0%} done, ETA {timedelta(seconds=round(left))}: {activity}")
+        self.estimate.progress(fraction)
+        now = self._clock()
+        if now < self._next_line_at or (left := self.estimate.time_left) is None:
+            return
+        wait = self.estimate.wait
+        # A pause may last for days, and Dagster stores every line.
+        if wait and (fraction, wait.cause) == self._last_wait and now < self._repeat_at:
+            return
+        self._next_line_at, self._repeat_at = now + _LINE_EVERY_SECONDS, now + REMIND_EVERY_SECONDS
+        self._last_wait = (fraction, wait.cause) if wait else None
+        why = f". Waiting: {wait.why.removeprefix('Waiting: ')}" if wait else ""
+        self._write(f"{fraction:.0%} done, ETA {left}: {activity}{why}")
+
+    def waiting(self, cause: Wait, why: str | None, seconds: float = 0) -> None:
+        self.estimate.waiting(cause, why, seconds)
 
     def notice(self, text: str) -> None:
         self._write(text)
@@ -83,6 +101,9 @@ class _ShareObserver(Observer):
     def notice(self, text: str) -> None:
         self._whole.observer.notice(text)
 
+    def waiting(self, cause: Wait, why: str | None, seconds: float = 0) -> None:
+        self._whole.observer.waiting(cause, why, seconds)
+
 
 class OutageLog:
     """Reports a switchover at once, and any other error if it lasts. It is a `Session.on_transient`."""
@@ -94,9 +115,13 @@ class OutageLog:
 
     def __call__(self, error: Transient, failing_for: float) -> None:
         at_once, now = isinstance(error, NotPrimary), time.monotonic()
-        if (at_once or failing_for >= FIRST_LINE_AFTER_SECONDS) and now >= self._remind_at[at_once]:
-            self._remind_at[at_once] = now + REMIND_EVERY_SECONDS
-            self._observer.notice(f"Waiting: {str(error).rstrip('.')}. We try again.")
+        if at_once or failing_for >= FIRST_LINE_AFTER_SECONDS:
+            why = f"Waiting: {str(error).rstrip('.')}. We try again."
+            cause = Wait.LOCKS if isinstance(error, Locked | GaveWay) else Wait.OUTAGE
+            self._observer.waiting(cause, why, _NEXT_ATTEMPT_WITHIN_SECONDS)
+            if now >= self._remind_at[at_once]:
+                self._remind_at[at_once] = now + REMIND_EVERY_SECONDS
+                self._observer.notice(why)
 
 
 class RepeatedWaits:

@@ -78,6 +78,8 @@ class Session:
             schema.write_obstacle = partial(self.addresses.write_obstacle, schema)
         # An operation puts an `OutageLog` here, to tell the user which error we are retrying.
         self.on_transient: Callable[[Transient, float], None] = lambda *_: None
+        # The gate puts `Observer.waiting` here, for the code that has no observer.
+        self.on_wait: Callable[[Wait, str], None] = lambda *_: None
         # The names of the databases in which Dagster keeps our runs.
         self.bookkeeping_databases: frozenset[str] = frozenset()
         self._clock = Clock(self.store.home)

@@ -79,6 +79,7 @@ class _TierWait:
 
     def report(self, reason: str) -> None:
         self._session.waits.note(Wait.OUTAGE)
+        self._session.on_wait(Wait.OUTAGE, reason)
         if time.monotonic() >= self._remind_at:
             self._remind_at = time.monotonic() + REMIND_EVERY_SECONDS
             self._session.notice(f"Waiting: {reason}")

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from archive_pipeline.cli.output import Output
 from archive_pipeline.cli.table import fitted
+from archive_pipeline.journal.waiting import Wait
 from archive_pipeline_tests.support.commands import run_cli
 
 
@@ -39,7 +40,7 @@ def test_a_locale_that_lacks_a_character_still_gets_the_message_and_utf8_json(tm
     assert shown.json["directory"] == str(tmp_path / "каталог–1")
 
 
-def test_the_progress_bar_is_erased_before_a_plan_is_shown(monkeypatch):
+def test_the_progress_bar_says_why_it_waits_and_is_erased_before_a_plan_is_shown(monkeypatch):
     terminal = StringIO()
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("FORCE_COLOR", "1")
@@ -48,5 +49,7 @@ def test_the_progress_bar_is_erased_before_a_plan_is_shown(monkeypatch):
         redirect_stderr(terminal),
         Output(False).progress("Compacting") as observer,
     ):
+        observer.waiting(Wait.PAUSE, "all operations are paused")
         observer.announce("The plan.")
+    assert "waiting: pause" in terminal.getvalue()
     assert terminal.getvalue().partition("The plan.")[0].endswith("\x1b[2K")

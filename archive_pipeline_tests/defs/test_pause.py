@@ -1,9 +1,14 @@
-import pytest
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+from dagster import RunsFilter
+
+from archive_pipeline.defs.names import WAITING_TAG
 from archive_pipeline_tests.defs.runs import execute, failure_of, output_of, tick, write_operations
 from archive_pipeline_tests.defs.test_sensors import GROWING, grow
 from archive_pipeline_tests.support.engine import EAGER
 from archive_pipeline_tests.support.pausing import pause_of
+from archive_pipeline_tests.support.waiting import wait_until
 
 
 @pytest.mark.slow
@@ -23,5 +28,17 @@ def test_the_jobs_switch_runs_and_sensors_off_and_on(located, instance):
     assert "Waiting: all operations are paused" in said and "STOPPED" in said
     assert not located.archived_rows()
 
-    assert execute("resume", instance).success
+    def causes():
+        return [
+            run.tags.get(WAITING_TAG) for run in instance.get_runs(RunsFilter(job_name="forecast_archive"))
+        ]
+
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(execute, "forecast_archive", instance)
+        try:
+            wait_until(lambda: causes() == ["pause"], "the tag")
+        finally:
+            assert execute("resume", instance).success
+        assert waiting.result().success
+    assert causes() == ["-"]
     assert tick("archive_growth", instance).run_requests
