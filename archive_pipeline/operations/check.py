@@ -13,7 +13,8 @@ from archive_pipeline.checks import preflight
 from archive_pipeline.checks.disk import disk_needs
 from archive_pipeline.checks.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
-from archive_pipeline.execution.operations_file import load_operations
+from archive_pipeline.execution.operation_review import review_operation
+from archive_pipeline.execution.operations_file import NamedOperation, load_operations
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.gate.throttle import unseen_replicas_notes
 from archive_pipeline.gate.wal import WalWatch
@@ -58,14 +59,13 @@ class Checkup:
 def check_installation(session: Session) -> Checkup:
     findings = Checkup(notes=list(session.settings.warnings))
     mode, retained_mb = None, Parameters().max_retained_wal_mb
+    operations: dict[str, NamedOperation] = {}
     with findings.collecting():
         mode = mode_of(session.settings, Parameters())
         findings.facts.append("Mode: archive" if mode is Mode.ARCHIVE else truncate_warning(dry_run=False))
     with findings.collecting():
         if operations := load_operations(session.settings.path):
             findings.facts.append(f"Operations: {', '.join(map(str, operations.values()))}")
-            for operation in operations.values():
-                findings.notes += operation.unmet_needs(session.settings)
             retained_mb = max(
                 retained_mb, *(each.parameters.max_retained_wal_mb for each in operations.values())
             )
@@ -97,7 +97,12 @@ def check_installation(session: Session) -> Checkup:
                 findings.facts += disk_needs(session, shards, retained_mb, archiving=mode is Mode.ARCHIVE)
         with findings.collecting():
             _check_wal(findings, session, [*session.store.databases, *archive_databases], retained_mb)
-    # The tier comes last, because some checks above are skipped once there is a problem.
+    # The operations and the tier come last, because some checks above are skipped once there is a problem.
+    for operation in operations.values():
+        with findings.collecting():
+            review = review_operation(session, operation, with_store=store_known and archive_reached)
+            findings.problems += review.problems
+            findings.notes += review.notes
     _check_tier(findings, session, partitions)
     return Checkup(*(list(dict.fromkeys(found)) for found in vars(findings).values()))
 

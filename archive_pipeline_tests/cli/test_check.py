@@ -33,6 +33,25 @@ def test_every_problem_is_listed_at_once(store):
         assert sum(cause in problem for problem in problems) == 1, (cause, problems)
 
 
+def test_an_operation_that_could_do_no_work_is_a_problem(store):
+    store.configure("live")
+    (store.directory / "operations.yaml").write_text(
+        "operations:\n"
+        "  names: {registries: [person, persno], classifiers: nothing}\n"
+        "  old: {job: expire, keep_days: 9, registries: persno, shards: 7,\n"
+        "        erase_for_good: history of registries persno older than 9 days}\n"
+        "  late: {job: verify, cron: '0 6 * * *', window: 01:00-05:00}\n"
+        "  sound: {registries: person, shards: 0, cron: '0 1 * * *', window: 01:00-05:00}\n"
+    )
+    assert [problem.split(": ")[:2] for problem in findings(store).problems] == [
+        ["operation 'names'", "registries"],
+        ["operation 'names'", "classifiers"],
+        ["operation 'old'", "shards"],
+        ["operation 'old'", "registries"],
+        ["operation 'late'", "cron"],
+    ]
+
+
 @pytest.mark.shards(4)
 def test_publications_and_missing_indexes_are_noted(store):
     store.configure("live")
