@@ -15,6 +15,7 @@ from archive_pipeline.defs.jobs.history import show_history
 from archive_pipeline.defs.jobs.holds import hold_add, hold_list, hold_remove
 from archive_pipeline.defs.jobs.named import check_operations_file, named_job, usable_operations
 from archive_pipeline.defs.jobs.operation_jobs import job_of
+from archive_pipeline.defs.jobs.purposes import directory_of
 from archive_pipeline.defs.jobs.report import report_archive
 from archive_pipeline.defs.names import CELERY_VARIABLE
 from archive_pipeline.defs.resources import Installation, WorkerInstallation
@@ -32,28 +33,29 @@ from archive_pipeline.execution import registry
 def definitions() -> dg.Definitions:
     operations, _ = usable_operations()
     named = [(operation, named_job(operation)) for operation in operations]
+    jobs = [
+        archive_revisions,
+        forecast_archive,
+        report_archive,
+        *(job_of(each) for each in registry.operations().values() if each.job),
+        show_history,
+        hold_add,
+        hold_remove,
+        hold_list,
+        pause,
+        resume,
+        change_system_parameters,
+        check_installation,
+        check_operations_file,
+        create_operation,
+        change_operation,
+        remove_operation,
+        *(job for _, job in named),
+    ]
     ours = dg.Definitions(
-        assets=[*archive_assets, archive_overview, system_parameters],
+        assets=[*archive_assets, archive_overview, system_parameters, directory_of(jobs)],
         asset_checks=archive_checks,
-        jobs=[
-            archive_revisions,
-            forecast_archive,
-            report_archive,
-            *(job_of(each) for each in registry.operations().values() if each.job),
-            show_history,
-            hold_add,
-            hold_remove,
-            hold_list,
-            pause,
-            resume,
-            change_system_parameters,
-            check_installation,
-            check_operations_file,
-            create_operation,
-            change_operation,
-            remove_operation,
-            *(job for _, job in named),
-        ],
+        jobs=jobs,
         schedules=[operation_schedule(operation, job) for operation, job in named if operation.cron],
         sensors=[
             archive_limits,

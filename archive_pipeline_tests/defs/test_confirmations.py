@@ -1,11 +1,16 @@
 """A confirmation is good once, for exactly what was shown."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from archive_pipeline.defs.jobs import confirmation
-from archive_pipeline.settings.system import load_settings
+from archive_pipeline.settings.system import PATH_VARIABLE, load_settings
 from archive_pipeline_tests.defs.runs import enqueue, execute, failure_of, offered, re_execute
+from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.history import in_archive
 
 PURGE, SWITCH = "purge_archive", "change_system_parameters"
 ON = {"truncate": True}
@@ -42,6 +47,27 @@ def truncate_is_on(store):
 
 
 @pytest.mark.slow
+def test_an_empty_listing_offers_to_delete_what_a_killed_command_left(make_store, instance, monkeypatch):
+    store = with_cold_tier(make_store(etalons=0, kinds=("record",), classifier_schema=None))
+    monkeypatch.setenv(PATH_VARIABLE, str(store.properties))
+    store.add_etalon(3)
+    archive(store)
+    freeze(store)
+    [listed] = store.frozen_files()
+    left = Path(shutil.copy(listed, listed.with_name("left.parquet")))
+    in_archive(
+        store,
+        "INSERT INTO {schema}.cold_file (id, kind, shard, name, job_execution_id) "
+        f"VALUES (gen_random_uuid(), 'record', 0, '{left.relative_to(store.cold.root)}', 1)",
+    )
+
+    config = confirmed("expire_archive", instance, {"keep_days": 36500})
+    assert config["confirm"].startswith("delete the old files") and left.exists()
+    assert execute("expire_archive", instance, config).success
+    assert store.cold.files() == {listed}
+
+
+@pytest.mark.slow
 def test_a_purge_erases_what_was_listed_and_its_confirmation_never_works_again(located, instance, wiped):
     before = len(located.archived_rows())
     config = confirmed(PURGE, instance)
@@ -58,6 +84,8 @@ def test_a_purge_erases_what_was_listed_and_its_confirmation_never_works_again(l
 
     assert execute(PURGE, instance, offered(instance, remembered.run_id)).success
     assert not located.archived_revisions(later)
+    empty = said(instance, execute(PURGE, instance).run_id)
+    assert "nothing to confirm" in empty and "confirm:" not in empty
 
 
 @pytest.mark.slow

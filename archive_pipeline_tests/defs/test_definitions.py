@@ -1,9 +1,12 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from dagster import (
+    AssetKey,
     DagsterInvalidConfigError,
     DefaultScheduleStatus,
     DefaultSensorStatus,
@@ -13,7 +16,7 @@ from dagster import (
 )
 
 from archive_pipeline.defs.definitions import definitions
-from archive_pipeline.defs.names import CELERY_VARIABLE, OPERATION_TAG
+from archive_pipeline.defs.names import CELERY_VARIABLE, OPERATION_TAG, PURPOSE_TAG
 from archive_pipeline.errors import Refusal
 from archive_pipeline.operations.restore.options import RestoreOptions
 from archive_pipeline.settings.parameters import Parameters
@@ -39,6 +42,26 @@ def test_with_no_configuration_the_definitions_load_and_every_sensor_is_quiet(in
         result = tick(sensor.name, instance)
         assert result.skip_message
         assert not result.run_requests
+
+
+def test_the_jobs_that_cannot_be_undone_say_so_first_and_have_a_filter(tmp_path):
+    (tmp_path / "operations.yaml").write_text(
+        NIGHTLY + "  old: {job: purge, erase_for_good: history of wiped records, cron: '@daily'}"
+    )
+    defs = definitions()
+    erasing = {"purge_archive", "expire_archive", "operation_old"}
+
+    def warned(words):
+        return {each.name for each in (*defs.jobs, *defs.schedules) if each.description.startswith(words)}
+
+    assert warned("CAN'T BE UNDONE.") == {*erasing, "operation_old_schedule"}
+    archiving = {"archive_revisions", "operation_people_nightly", "operation_people_nightly_schedule"}
+    assert warned("Can't be undone while data.truncate is on.") == archiving
+    tagged = {each.name for each in (*defs.jobs, *defs.schedules) if each.tags[PURPOSE_TAG] == "erase"}
+    assert tagged == {*erasing, "operation_old_schedule"}
+    directory = defs.resolve_asset_graph().get(AssetKey("archive_jobs")).description
+    [selection] = re.findall(r"\[erase]\(\.\./jobs\?selection=(.*?)\)", directory)
+    assert set(unquote(selection).split(" or ")) == {f'name:"{name}"' for name in erasing}
 
 
 def test_the_run_config_is_the_operation_parameters():
@@ -153,5 +176,5 @@ def test_a_mistake_in_the_file_is_one_failed_run_that_names_the_operation_and_th
     assert "'people-nightly'" in message
     assert "keep_singel_period" in message
 
-    write_operations(located, NIGHTLY)
+    write_operations(located, NIGHTLY.replace("0-1", "0"))
     assert execute("check_operations_file", instance).success

@@ -45,6 +45,10 @@ def test_an_operation_is_created_changed_and_removed(located, instance):
     assert [each.name for each in defs.schedules] == [SCHEDULE]
     assert [each.name for each in (*defs.sensors, *defs.schedules, *defs.jobs) if not each.description] == []
 
+    mistakes = {"name": "my-night", "registries": "persno", "shards": 4, "window": "02:00-05:00"}
+    refusal = failure_of(instance, execute("change_operation", instance, mistakes).run_id)
+    assert all(words in refusal for words in ("Did you mean person", "no shard 4", "never fires inside"))
+
     switch_on(instance)
     said = result_of("change_operation", instance, name="my-night", shards=1, unset="keep_days", reason="why")
     assert "Its schedule is on" in said
@@ -95,6 +99,14 @@ def test_the_check_succeeds_or_lists_the_problems(located, instance):
     failure = failure_of(instance, execute("check_installation", instance).run_id)
     assert failure.startswith("Found 1 problem.\nProblem: ")
     assert "kep_days" in failure
+
+    # A mistake that only the store shows stops neither the file from loading, nor an edit of another.
+    write_operations(located, "operations:\n  a: {registries: persno}\n  b:")
+    assert "operation 'a': registries" in failure_of(
+        instance, execute("check_operations_file", instance).run_id
+    )
+    assert execute("change_operation", instance, {"name": "b", "keep_days": 1}).success
+    assert execute("remove_operation", instance, {"name": "a"}).success
 
 
 @pytest.mark.slow

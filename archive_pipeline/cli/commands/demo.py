@@ -26,11 +26,18 @@ _THINGS_TO_TRY = """
 Nothing is archived yet. Things to try:
   1. Jobs > archive_revisions > Launchpad: launch with dry_run: true, then
      with registries: person. The run's page shows progress and a summary.
-  2. Catalog > record_archive > Materialize: backfill a few partitions.
-  3. Automation: switch on operation_nightly_schedule.
-  4. Jobs > change_system_parameters > Launchpad: change threads.
-  5. Jobs > show_history > Launchpad: launch with external_id: CRM-26.
-  6. In another terminal, try `forecast`, `status`, `verify`, `export tables`,
+  2. Catalog > archive_overview: the archive's size and the latest executions.
+  3. Jobs > pause > Launchpad: launch it, and then archive_revisions. Runs shows
+     why that run waits. Launch the job resume, and it continues.
+  4. Jobs > create_operation > Launchpad: launch with these three lines. Then
+     switch on operation_orgs_schedule under Automation.
+       name: orgs
+       registries: org
+       cron: "0 2 * * *"
+  5. Catalog > record_archive > Materialize: backfill a few partitions.
+  6. Jobs > show_history > Launchpad: launch with external_id: CRM-26.
+  7. Catalog > archive_jobs: all jobs by purpose, and which can't be undone.
+  8. In another terminal, try `forecast`, `status`, `verify`, `export tables`,
      `history --external-id CRM-26 --known-at 2024-06-01` or
      `freeze --older-than-days 0` after
      export ARCHIVE_PIPELINE_PROPERTIES={properties}

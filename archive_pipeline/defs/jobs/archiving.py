@@ -3,8 +3,8 @@
 import dagster as dg
 
 from archive_pipeline.defs.config import ParametersConfig, job_config
-from archive_pipeline.defs.jobs.command_job import JOB_TAGS
 from archive_pipeline.defs.jobs.ops import archiving, plan
+from archive_pipeline.defs.jobs.purposes import Purpose
 
 
 @dg.graph(name="archiving")
@@ -14,10 +14,10 @@ def archiving_graph() -> None:
 
 archive_revisions = archiving_graph.to_job(
     name="archive_revisions",
-    description=(
-        "Moves obsolete revisions to the archive or, while `data.truncate` is on, deletes them "
-        "permanently. The run config is the operation parameters."
+    description=Purpose.ARCHIVE.describe(
+        "Moves obsolete revisions to the archive or, with that setting, deletes them permanently. "
+        "The run config is the operation parameters."
     ),
     config=job_config(plan, ParametersConfig),
-    tags=JOB_TAGS,
+    tags=Purpose.ARCHIVE.job_tags,
 )

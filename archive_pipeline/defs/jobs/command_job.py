@@ -7,24 +7,22 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs.config import OptionsConfig, config_class, job_config
-from archive_pipeline.defs.names import OURS_TAG
+from archive_pipeline.defs.jobs.purposes import Purpose
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.settings.model import OptionField
 
 Command = Callable[[dg.OpExecutionContext, Installation, dict[str, Any]], None]
 
-# These are a job's `tags`, because a run that is launched from the UI doesn't get the job's `run_tags`.
-# A deployment's automatic retry must plan anew: the failed run's execution is closed in the journal.
-JOB_TAGS = {OURS_TAG: "true", "dagster/retry_strategy": "ALL_STEPS"}
 
-
-def command_job(*options: OptionField, defaults: bool = True) -> Callable[[Command], dg.JobDefinition]:
+def command_job(
+    purpose: Purpose, *options: OptionField, defaults: bool = True
+) -> Callable[[Command], dg.JobDefinition]:
     """Turns a function into a job with its name and docstring, and with `options` as its run config."""
 
     def build(command: Command) -> dg.JobDefinition:
         name = command.__name__
         config = config_class(f"{name}_config", options, defaults=defaults)
-        return one_step_job(name, f"{name}_step", getdoc(command), config, command)
+        return one_step_job(name, f"{name}_step", purpose, getdoc(command), config, command)
 
     return build
 
@@ -32,10 +30,11 @@ def command_job(*options: OptionField, defaults: bool = True) -> Callable[[Comma
 def one_step_job(
     name: str,
     step_name: str,
+    purpose: Purpose,
     description: str | None,
     config_type: type[OptionsConfig],
     command: Command,
-    tags: Mapping[str, str] = JOB_TAGS,
+    tags: Mapping[str, str] | None = None,
 ) -> dg.JobDefinition:
     """Makes a job whose one step calls `command` with the run config. That step never goes to Celery."""
 
@@ -49,9 +48,9 @@ def one_step_job(
             command(context, installation, OptionsConfig.given(config))
 
     return dg.GraphDefinition(name, node_defs=[step]).to_job(
-        description=description,
+        description=purpose.describe(description),
         config=job_config(step, config_type),
         resource_defs={"installation": Installation()},
         executor_def=dg.in_process_executor,
-        tags=tags,
+        tags={**purpose.job_tags, **(tags or {})},
     )

@@ -9,6 +9,7 @@ import dagster as dg
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.jobs.confirmation import Confirmation
+from archive_pipeline.defs.jobs.purposes import Purpose
 from archive_pipeline.defs.names import POOL, SYSTEM_PARAMETERS
 from archive_pipeline.defs.resources import Installation, is_latest
 from archive_pipeline.errors import NOTHING_CHANGED
@@ -21,7 +22,7 @@ from archive_pipeline.settings.parameters import REASON
 from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
 
 
-@command_job(*pausing.PauseOptions.declared(), REASON)
+@command_job(Purpose.CONTROL, *pausing.PauseOptions.declared(), REASON)
 def pause(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Makes every operation on every host wait, and ends when the batches in flight have ended.
 
@@ -33,7 +34,7 @@ def pause(context: dg.OpExecutionContext, installation: Installation, config: di
     installation.conclude(context, outcome)
 
 
-@command_job()
+@command_job(Purpose.CONTROL)
 def resume(context: dg.OpExecutionContext, installation: Installation, _: dict[str, Any]) -> None:
     """Ends the pause, so that waiting operations continue."""
     session = installation.session(context, despite_limits=True)
@@ -41,6 +42,7 @@ def resume(context: dg.OpExecutionContext, installation: Installation, _: dict[s
 
 
 @command_job(
+    Purpose.SETUP,
     OptionField("threads", Key.THREADS.meaning, int),
     OptionField("threads.cluster", Key.CLUSTER_THREADS.meaning, int),
     OptionField("keep.days", Key.KEEP_DAYS.meaning, int),

@@ -9,10 +9,12 @@ from archive_pipeline.defs import internals
 from archive_pipeline.defs.jobs.command_job import command_job
 from archive_pipeline.defs.jobs.confirmation import Confirmation
 from archive_pipeline.defs.jobs.named import job_name
+from archive_pipeline.defs.jobs.purposes import Purpose
 from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.defs.sensors.schedules import schedule_name, why_still_running
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.execution.operation import ScheduledErasureOptions
+from archive_pipeline.execution.operation_review import Review, review_operation
 from archive_pipeline.execution.operations_editing import (
     Action,
     EditRequest,
@@ -62,7 +64,7 @@ def _keys() -> list[OptionField]:
             "growth_revisions", "The sensor archive_growth launches it on shards that gained more.", int
         ),
         OptionField(
-            "erase_for_good", "The job expire requires it: history older than <keep_days> days.", str
+            "erase_for_good", "A job that erases requires it. Launch without it to see its words.", str
         ),
         OptionField(
             "parameters", f"The keys below may also be written under this one, as in {FILE_NAME}.", object
@@ -72,7 +74,7 @@ def _keys() -> list[OptionField]:
 
 
 # No key has a default. The Launchpad would fill it in, and a change would then write it to the file.
-@command_job(_NAME, *_keys(), _CONFIRM, REASON, defaults=False)
+@command_job(Purpose.SETUP, _NAME, *_keys(), _CONFIRM, REASON, defaults=False)
 def create_operation(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
@@ -83,7 +85,7 @@ def create_operation(
     _edit(context, installation, Action.CREATE, config)
 
 
-@command_job(_NAME, *_Unset.declared(), *_keys(), _CONFIRM, REASON, defaults=False)
+@command_job(Purpose.SETUP, _NAME, *_Unset.declared(), *_keys(), _CONFIRM, REASON, defaults=False)
 def change_operation(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
@@ -91,7 +93,7 @@ def change_operation(
     _edit(context, installation, Action.CHANGE, config)
 
 
-@command_job(_NAME, REASON, defaults=False)
+@command_job(Purpose.SETUP, _NAME, REASON, defaults=False)
 def remove_operation(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:
@@ -105,6 +107,10 @@ def _edit(
     launch, typed = installation.launch(context, config.pop("reason", None)), config.pop("confirm", None)
     request, session = _request(action, config), installation.session(context, despite_limits=True)
     edit = preview_edit(session.settings.path, request)
+    review = Review()
+    if operation := edit.after:
+        review = session.retry_or_refuse(lambda: review_operation(session, operation))
+    refuse_any(review.problems)
     notes = []
     if not edit.is_empty:
         _confirm_erasure(context, edit, session.settings, typed)
@@ -113,7 +119,7 @@ def _edit(
         if going := why_still_running(context.instance, request.name):
             notes.append(f"{going} A run that has begun keeps its parameters.")
     if edit.after:
-        notes += [*_how_it_starts(context, edit.after), *edit.after.unmet_needs(session.settings)]
+        notes += [*_how_it_starts(context, edit.after), *review.notes]
     headline = f"{request.name} has those values already. {NOTHING_CHANGED}" if edit.is_empty else str(edit)
     rows = [[key, spell(edit.old.get(key)), spell(edit.new.get(key))] for key in edit.old | edit.new]
     table = TextTable("operation", ["key", "before", "now"], rows)

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs.jobs.command_job import command_job
+from archive_pipeline.defs.jobs.purposes import Purpose
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.execution.driver import perform
 from archive_pipeline.operations.forecast.figures import ForecastFigures, RevisionFigures
@@ -24,7 +25,7 @@ from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.reports.report import size
 
 
-@command_job(*ForecastOptions.declared())
+@command_job(Purpose.INSPECT, *ForecastOptions.declared())
 def forecast_archive(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs.jobs.command_job import command_job
+from archive_pipeline.defs.jobs.purposes import Purpose
 from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.operations.history import Past, read_past, report
 from archive_pipeline.operations.history.options import HistoryOptions
@@ -21,7 +22,9 @@ _NO_VALUES = (
 )
 
 
-@command_job(*(each for each in HistoryOptions.declared() if each.name not in Limits.model_fields))
+@command_job(
+    Purpose.INSPECT, *(each for each in HistoryOptions.declared() if each.name not in Limits.model_fields)
+)
 def show_history(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Shows an etalon's revisions and who changed which attributes, without the values.
 

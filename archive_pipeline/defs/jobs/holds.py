@@ -6,6 +6,7 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs.jobs.command_job import command_job
+from archive_pipeline.defs.jobs.purposes import Purpose
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.journal.executions import Status
 from archive_pipeline.operations.hold import (
@@ -24,7 +25,7 @@ from archive_pipeline.settings.parameters import REASON
 _MOST_SHOWN = 1000
 
 
-@command_job(*EtalonsOptions.declared(), REASON)
+@command_job(Purpose.CONTROL, *EtalonsOptions.declared(), REASON)
 def hold_add(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Protects etalons' revisions from any operation or purge. A record's relations and classifications too.
 
@@ -35,7 +36,7 @@ def hold_add(context: dg.OpExecutionContext, installation: Installation, config:
     _show(context, installation, add_named(session, options, launch, installation.observer(context)))
 
 
-@command_job(*EtalonsOptions.declared(), REASON)
+@command_job(Purpose.CONTROL, *EtalonsOptions.declared(), REASON)
 def hold_remove(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Removes holds, so that operations and purges process those etalons again.
 
@@ -46,7 +47,7 @@ def hold_remove(context: dg.OpExecutionContext, installation: Installation, conf
     _show(context, installation, remove_named(session, options, launch), removed=True)
 
 
-@command_job(*EtalonsOptions.declared())
+@command_job(Purpose.INSPECT, *EtalonsOptions.declared())
 def hold_list(context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]) -> None:
     """Shows all holds, or those that `etalons` or `external_id` names. It changes nothing."""
     session = installation.session(context, despite_limits=True)

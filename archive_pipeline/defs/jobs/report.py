@@ -5,11 +5,12 @@ from typing import Any
 import dagster as dg
 
 from archive_pipeline.defs.jobs.command_job import command_job
+from archive_pipeline.defs.jobs.purposes import Purpose
 from archive_pipeline.defs.resources import Installation
 from archive_pipeline.operations.report import ReportOptions, report
 
 
-@command_job(*ReportOptions.declared())
+@command_job(Purpose.INSPECT, *ReportOptions.declared())
 def report_archive(
     context: dg.OpExecutionContext, installation: Installation, config: dict[str, Any]
 ) -> None:

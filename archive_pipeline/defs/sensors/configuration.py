@@ -26,7 +26,7 @@ def archive_operations_file(context: dg.SensorEvaluationContext) -> dg.SensorRes
     """Reports a mistake in operations.yaml once a day, as a failed run. It stops all named operations."""
     _, mistake = usable_operations()
     if mistake is None:
-        return dg.SensorResult(skip_reason=f"{FILE_NAME} has no mistake.", cursor="none")
+        return dg.SensorResult(skip_reason=f"{FILE_NAME} can be loaded.", cursor="none")
     today = f"{datetime.now(UTC):%F} {hashlib.sha256(mistake.encode()).hexdigest()}"
     if context.cursor == today:
         return dg.SensorResult(skip_reason=mistake)

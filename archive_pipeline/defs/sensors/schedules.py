@@ -2,7 +2,8 @@
 
 import dagster as dg
 
-from archive_pipeline.defs.names import OPERATION_TAG
+from archive_pipeline.defs.jobs.named import purpose_of
+from archive_pipeline.defs.names import OPERATION_TAG, PURPOSE_TAG
 from archive_pipeline.execution.operations_file import FILE_NAME, NamedOperation
 
 _FINISHED = (dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED)
@@ -21,13 +22,15 @@ def operation_schedule(operation: NamedOperation, job: dg.JobDefinition) -> dg.S
         # During a pause it waits like any other, since the pause may end before its window does.
         return dg.RunRequest()
 
+    purpose = purpose_of(operation)
     return dg.ScheduleDefinition(
         name=schedule_name(job.name),
-        description=(
+        description=purpose.describe(
             f"Launches the operation {operation.name} of {FILE_NAME}, whose job is {operation.job}. "
             "It skips a tick while a run of that operation is queued or running."
         ),
         job=job,
+        tags={PURPOSE_TAG: purpose.value},
         cron_schedule=operation.cron,
         execution_timezone=operation.timezone or "UTC",
         execution_fn=tick,
