@@ -203,9 +203,8 @@ Partitions verified: Проверено партиций
 "{count:,} of {total:,}": "{count:,} из {total:,}"
 "the oldest on {time}": "самая давняя проверка: {time}"
 Etalons on hold: Эталонов на удержании
-Wiped records still to erase: Физически удалённых записей, которые осталось стереть
-"found on {time}: {found:,}, erased: {erased:,}, kept by a hold: {held:,}":
-  "найдено {time}: {found:,}, стёрто: {erased:,}, на удержании: {held:,}"
+"The last look for wiped records, at {time}, found {about}{found:,} in the archive. Erased: {erased:,}. Kept by a hold: {held:,}. Still to erase: {erasable:,}.":
+  "Последний поиск физически удалённых записей: {time}. Найдено в архиве: {about}{found:,}. Стёрто: {erased:,}. На удержании: {held:,}. Осталось стереть: {erasable:,}."
 The latest executions: Последние запуски
 Changes of settings and holds: Изменения настроек и удержаний
 all wiped: все физически удалённые
