@@ -119,7 +119,10 @@ def output_of(instance, run_id):
 def gist_of(instance, run_id):
     """What the Runs list says of it."""
     tags = instance.get_run_by_id(run_id).tags
-    return tuple(tags.get(f"archive/{name}") for name in ("mode", "outcome", "count"))
+    mode, outcome, count, fate = (
+        tags.get(f"archive/{each}") for each in ("mode", "outcome", "count", "fate")
+    )
+    return mode, outcome, count if fate in (None, "-") else f"{count} {fate}"
 
 
 def materialized(instance, run_id):

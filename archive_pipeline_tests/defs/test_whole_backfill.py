@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive_pipeline.errors import NOTHING_CHANGED
+from archive_pipeline.errors import NOTHING_CHANGED, refuse_any
+from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline_tests.defs.runs import add_backfill, error_of_backfill, failure_of, gist_of, tick
 
 pytestmark = pytest.mark.slow
@@ -80,8 +81,15 @@ def test_a_mistake_in_one_asset_refuses_the_run_of_another(located, instance, ok
     assert not located.archived_rows()
 
 
+def test_a_pass_never_says_that_nothing_was_changed(located, instance, okved, inject):
+    """A Celery worker makes checks of its own, when other passes may have moved rows."""
+    inject(FaultPoint.PASS_BEGINS, lambda *_: refuse_any(["The store has 8 shards."]))
+    run_id = add_backfill(instance, "some", {RECORDS: [PERSON]}, {})(PERSON, RECORDS)
+    assert failure_of(instance, run_id) == "The store has 8 shards."
+
+
 def test_a_backfill_outside_its_window_says_so(located, instance, okved):
     opens = datetime.now(UTC) + timedelta(hours=2)
     window = f"{opens:%H}:00-{opens:%H}:30 UTC"
     add_backfill(instance, "early", {RECORDS: [PERSON]}, {RECORDS: {"window": window}})(PERSON, RECORDS)
-    assert error_of_backfill(instance, "early").startswith(f"It is outside the window {window}")
+    assert error_of_backfill(instance, "early").startswith(f"{RECORDS}: It is outside the window {window}")

@@ -8,7 +8,6 @@ from functools import cached_property
 import dagster as dg
 
 from archive_pipeline.defs import internals
-from archive_pipeline.errors import first_few
 from archive_pipeline.journal.executions import Journal, Mode, Status
 from archive_pipeline.journal.summaries import ExecutionCounts, read_execution_counts
 from archive_pipeline.kinds import Kind
@@ -32,14 +31,16 @@ class CountChanges:
             return f"The count rose {figures}."
         causes = [
             f"the {_REMOVALS[each.mode]} {each.operation_id}"
-            for each in reversed(self._removals)
+            for each in self._removals
             if _may_have_taken(each, kind, scope)
         ]
         if not causes:
             return (
                 f"The count fell {figures}. The journal shows no restore, purge or expiry that explains it."
             )
-        return f"The count fell {figures} after {first_few(causes, _MOST_NAMED)}."
+        if earlier := causes[:-_MOST_NAMED]:
+            causes = [*causes[-_MOST_NAMED:], f"{len(earlier):,} earlier ones"]
+        return f"The count fell {figures} after {' and '.join(causes)}."
 
     @cached_property
     def _removals(self) -> list[ExecutionCounts]:

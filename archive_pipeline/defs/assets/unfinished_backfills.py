@@ -146,7 +146,8 @@ def _storage_key(grid: Grid) -> str:
 
 def note_stop(backfill: Backfill, reason: str) -> None:
     """Stores why the asset's share of a run has stopped. The run succeeds, so Dagster knows of no cause."""
-    internals.store(backfill.context.instance, _stop_key(backfill.context.run, backfill.grid), reason)
+    context, grid = backfill.context, backfill.grid
+    internals.store(context.instance, _stop_key(context.run, grid), f"{grid.asset}: {reason}")
 
 
 def _stop_key(run: dg.DagsterRun, grid: Grid) -> str:
@@ -185,4 +186,4 @@ def _reasons_of(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[str]:
         records = instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.RUN_FAILURE).records
         events = filter(None, (record.event_log_entry.dagster_event for record in records))
         return list(filter(None, map(internals.failure_message, events)))
-    return sorted({*internals.stored(instance, [_stop_key(run, grid) for grid in GRIDS.values()]).values()})
+    return sorted(internals.stored(instance, [_stop_key(run, grid) for grid in GRIDS.values()]).values())
