@@ -131,6 +131,7 @@ def test_mostly_orphans_suggest_the_wrong_database_unless_they_are_named(store):
     assert last_look(store) == {"erased": 1, "erasable": 1}
 
 
+@pytest.mark.slow
 def test_a_scheduled_purge_spares_what_is_held_and_refuses_a_mass_wipe(store):
     wiped, held, large = store.add_etalon(3), store.add_etalon(3), store.add_etalon(40)
     archive(store)
