@@ -5,13 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from archive_pipeline.errors import refuse_any
+from archive_pipeline.errors import Refusal
 from archive_pipeline.execution.operation import Effect, Operation, ScheduledErasureOptions
 from archive_pipeline.execution.operations_file import FILE_NAME
 from archive_pipeline.execution.unbegun import journal_unbegun
 from archive_pipeline.journal.executions import Mode, Status
-from archive_pipeline.journal.wiped_records import update_wiped_counts
-from archive_pipeline.operations.purge.purge import WipedRevisions
+from archive_pipeline.journal.wiped_records import WipedCounts, update_wiped_counts
+from archive_pipeline.operations.purge.purge import MassWipeRefusal, WipedRevisions
 from archive_pipeline.operations.purge.receipt import PurgeReceipt
 from archive_pipeline.selection.naming import EtalonIds, EtalonsOptions
 from archive_pipeline.session.execution import Execution
@@ -76,28 +76,30 @@ class Purge(Operation[PurgeOptions, WipedRevisions, PurgeReceipt]):
         named = self.options.find_etalons(self.session)
         self.outcome.notes += named.notes
         mass_wipe = self.options.confirm_mass_wipe
-        wiped = WipedRevisions(self.throttle, named.etalon_ids, erase=self.writes, mass_wipe=mass_wipe)
-        if self.writes and wiped.signs_of_mass_wipe:
-            self._journal_the_look(wiped)
-            by_hand = (
-                f"An operation of {FILE_NAME} never confirms a mass wipe. A person must do that, with the "
-                f"command {self.name} or the job {self.job}."
-            )
-            refuse_any([*wiped.signs_of_mass_wipe, *([by_hand] if self.launch.operation else [])])
+        try:
+            wiped = WipedRevisions(self.throttle, named.etalon_ids, erase=self.writes, mass_wipe=mass_wipe)
+        except MassWipeRefusal as refusal:
+            self._journal_the_look(refusal.counts)
+            if not self.launch.operation:
+                raise
+            raise Refusal(
+                f"{refusal} An operation of {FILE_NAME} never confirms a mass wipe. A person must do that, "
+                f"with the command {self.name} or the job {self.job}."
+            ) from None
         wiped.list_on(self.outcome)
         return wiped
 
     def preview(self, plan: WipedRevisions) -> None:
-        if not self.writes and not self._journal_the_look(plan):
+        if not self.writes and not self._journal_the_look(plan.counts()):
             self.outcome.notes.append(
                 "We can't write to the journal, so the status and the metrics don't show this listing."
             )
 
-    def _journal_the_look(self, wiped: WipedRevisions) -> bool:
+    def _journal_the_look(self, counts: WipedCounts) -> bool:
         """Records the counts of a purge that opens no execution. Returns whether the journal took them."""
-        counts = wiped.counts().recorded()
+        recorded = counts.recorded()
         return bool(
-            journal_unbegun(self.session, Mode.PURGE_LISTING, self.launch, counts, Status.COMPLETED, "")
+            journal_unbegun(self.session, Mode.PURGE_LISTING, self.launch, recorded, Status.COMPLETED, "")
         )
 
     def recorded(self, plan: WipedRevisions) -> Mapping[str, Any]:

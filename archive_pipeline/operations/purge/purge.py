@@ -13,7 +13,14 @@ from uuid import UUID
 from archive_pipeline.archive.lineage import lineage, of_records
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.checks.preflight import live_publication_problems, take_inventory
-from archive_pipeline.errors import ArchivePipelineError, Failure, first_few, refuse_any
+from archive_pipeline.errors import (
+    NOTHING_CHANGED,
+    ArchivePipelineError,
+    Failure,
+    Refusal,
+    first_few,
+    refuse_any,
+)
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.gate.waits import wait_for_merges
 from archive_pipeline.journal.wiped_records import WipedCounts, WipedState
@@ -34,6 +41,14 @@ from archive_pipeline.tiers.leftover_files import unknown_file_problems
 _ETALONS_NAMED = 10
 
 
+class MassWipeRefusal(Refusal):
+    """Too many etalons seem wiped to erase them with no confirmation. It carries what the survey found."""
+
+    def __init__(self, signs: Sequence[str], counts: WipedCounts) -> None:
+        super().__init__("\n".join([*signs, NOTHING_CHANGED]))
+        self.counts = counts
+
+
 class WipedRevisions:
     """The archived revisions of wiped etalons. Lists them on a receipt, and erases them."""
 
@@ -43,7 +58,6 @@ class WipedRevisions:
         """Surveys the archive, and refuses what can't be listed or, with `erase`, erased.
 
         No `etalon_ids` means all wiped etalons. `mass_wipe` confirms what `MassWipeCheck` would stop.
-        Otherwise the caller must refuse to erase if there are `signs_of_mass_wipe`.
         """
         session, observer = throttle.session, throttle.observer
         self._throttle, self._session = throttle, session
@@ -73,11 +87,13 @@ class WipedRevisions:
         self._chosen = self._ledger.remaining(Fate.ERASED)
         if erase:
             refuse_any(session.retry(self._rewriting_problems))
-        self.signs_of_mass_wipe: list[str] = []
+        self._signs_of_mass_wipe: list[str] = []
         # A listing always looks, so that a flag which the Launchpad has remembered can't hide the warning.
         if not (etalon_ids or (erase and mass_wipe)):
             check = MassWipeCheck(throttle, partitions, self._orphans, self._chosen)
-            self.signs_of_mass_wipe = check.problems()
+            self._signs_of_mass_wipe = check.problems()
+        if erase and self._signs_of_mass_wipe:
+            raise MassWipeRefusal(self._signs_of_mass_wipe, self.counts())
 
     def counts(self) -> WipedCounts:
         """Returns how many wiped etalons the survey found, and what has become of them so far."""
@@ -111,9 +127,9 @@ class WipedRevisions:
         receipt.notes += self._inventory.notes + self._doubts()
         if not self._will_erase:
             # These would refuse or fail the erasure.
-            receipt.notes += self.signs_of_mass_wipe + self._keyless_problems()
+            receipt.notes += self._signs_of_mass_wipe + self._keyless_problems()
             receipt.notes += unknown_file_problems(session, self._inventory.expected)
-            receipt.guarded = bool(self.signs_of_mass_wipe)
+            receipt.guarded = bool(self._signs_of_mass_wipe)
         receipt.fingerprint = hashlib.sha256("\n".join(described).encode()).hexdigest()
 
     def erase(self, receipt: PurgeReceipt, execution: Execution) -> None:
