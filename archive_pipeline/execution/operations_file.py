@@ -20,8 +20,9 @@ from archive_pipeline.settings.fields import Whole
 from archive_pipeline.settings.parameters import OperationOptions, Parameters
 from archive_pipeline.settings.properties import read_bytes
 from archive_pipeline.settings.system import Key, Settings
-from archive_pipeline.settings.window import Window, parse_zone
+from archive_pipeline.settings.window import Window
 from archive_pipeline.settings.yaml_reading import read_yaml
+from archive_pipeline.settings.zones import parse_zone
 
 FILE_NAME = "operations.yaml"
 # The keys of an operation that are not its parameters.

@@ -7,9 +7,7 @@ from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import Self
 
 from archive_pipeline.errors import Refusal
-from archive_pipeline.settings.zones import DASHES, parse_zone, parse_zone_or_offset
-
-__all__ = ["Window", "parse_zone"]
+from archive_pipeline.settings.zones import DASHES, parse_zone_or_offset
 
 _DAY = timedelta(days=1)
 _TIME = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?"
