@@ -55,7 +55,8 @@ class WholeBackfill:
         """Refuses a config or a selection that is wrong for any asset, and records the rules."""
         if self._verdicts():
             return
-        problems, is_dry = [], self._own.is_dry_run
+        problems: list[str] = []
+        is_dry = self._own.is_dry_run
         for share in self._shares:
             with self._noting_refusal(share, problems):
                 share.parameters()
