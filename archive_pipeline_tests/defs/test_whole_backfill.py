@@ -7,6 +7,7 @@ import pytest
 from archive_pipeline.errors import NOTHING_CHANGED, refuse_any
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline_tests.defs.runs import add_backfill, error_of_backfill, failure_of, gist_of, tick
+from archive_pipeline_tests.support.engine import archive
 
 pytestmark = pytest.mark.slow
 
@@ -86,6 +87,17 @@ def test_a_pass_never_says_that_nothing_was_changed(located, instance, okved, in
     inject(FaultPoint.PASS_BEGINS, lambda *_: refuse_any(["The store has 8 shards."]))
     run_id = add_backfill(instance, "some", {RECORDS: [PERSON]}, {})(PERSON, RECORDS)
     assert failure_of(instance, run_id) == "The store has 8 shards."
+
+
+def test_a_table_that_one_asset_cannot_use_refuses_the_run_of_another(located, instance, okved):
+    archive(located, keep_single_period=99, keep_multi_period=99, vacuum=False)
+    located.query_nodes("ALTER TABLE {vistory} DROP COLUMN created_by", kind="relation")
+    run = add_backfill(instance, "some", {RELATIONS: [PERSON], CLASSIFICATIONS: [okved]}, {})
+    refusal = failure_of(instance, run(okved, CLASSIFICATIONS))
+    assert refusal.startswith(f"{RELATIONS}: ")
+    assert "created_by" in refusal
+    assert refusal.endswith(NOTHING_CHANGED)
+    assert not located.archived_rows()
 
 
 def test_a_backfill_outside_its_window_says_so(located, instance, okved):

@@ -17,6 +17,7 @@ from archive_pipeline.defs.assets.partitions import GRIDS, Backfill
 from archive_pipeline.defs.assets.unfinished_backfills import refuse_a_dropped_rule, remember_rules
 from archive_pipeline.defs.names import BACKFILL_TAG
 from archive_pipeline.errors import Refusal, cause_of, refuse_any
+from archive_pipeline.operations.run.plan import check_operation
 from archive_pipeline.session.session import Session
 
 _ONLY_THIS_STEP = "This step changed nothing. Other assets or runs may have: see each run's tag `count`."
@@ -69,8 +70,15 @@ class WholeBackfill:
                 share.refuse_unknown_scopes(session)
         refuse_any(problems)
 
-    def accept(self) -> None:
-        """Lets the backfill begin, unless another step has refused it meanwhile."""
+    def accept(self, session: Session) -> None:
+        """Lets the backfill begin, if the databases allow every asset's work and no step has refused it."""
+        problems: list[str] = []
+        for share in [] if self._verdicts() else self._shares:
+            # The step's own planning has just checked its own partitions.
+            if share.grid is not self._own.grid or share.partitions != self._own.partitions:
+                with self._noting_refusal(share, problems):
+                    check_operation(session, share.parameters(), share.partitions)
+        refuse_any(problems)
         if not self._verdicts():
             internals.store(self._instance, self._accepted_key, True)
         self._repeat_refusal()

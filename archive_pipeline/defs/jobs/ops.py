@@ -139,7 +139,6 @@ def _start_share(backfill: Backfill, installation: Installation) -> ArchivePlan:
             parameters = backfill.parameters()
             if session.settings.truncate and not parameters.dry_run:
                 refuse_unless_meant_to_delete(context, session.settings.path)
-            whole.accept()
         except Refusal as refusal:
             journal_refusal(session, launch, backfill.config, refusal)
             raise
@@ -150,6 +149,7 @@ def _start_share(backfill: Backfill, installation: Installation) -> ArchivePlan:
             observer=installation.observer(context),
             partitions=backfill.partitions,
             clock_started=backfill.first_run_started(session),
+            last_check=lambda: whole.accept(session),
         )
 
 

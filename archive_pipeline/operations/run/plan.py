@@ -5,7 +5,7 @@ A plan is pickled and sent to the workers, so it holds no password.
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -120,11 +120,13 @@ def start_operation(
     partitions: Partitions | None = None,
     clock_started: datetime | None = None,
     observer: Observer | None = None,
+    last_check: Callable[[], None] = lambda: None,
 ) -> ArchivePlan:
     """Waits for the end of any pause, plans the operation, and opens it in the journal.
 
     `partitions` narrows it to exact pairs of scope and shard. `clock_started` is when max_minutes
-    began to count, for a run that is one of a backfill's several.
+    began to count, for a run that is one of a backfill's several. `last_check` may refuse too: it is
+    called after the operation's own checks, before the first write, and never during a pause.
     """
     parameters = parameters.resolved(session.settings)
     recorded, observer = _recorded(parameters, partitions), observer or Observer()
@@ -147,6 +149,7 @@ def start_operation(
                 partial(_checked_selection, session, parameters, mode, partitions)
             )
             measures = session.retry_or_refuse(partial(_measure, session, parameters, kinds, selection))
+            last_check()
             # If a pause began during the checks, we must wait for it too, and then check again.
             if not (pause := read_pause()):
                 break
@@ -196,6 +199,12 @@ def start_operation(
             _complete_empty_passes(session, execution.id, measures)
         passes = tuple(_passes(operation, selection, measures, points))
         return ArchivePlan(operation, passes, tuple(notes), resumed=bool(points))
+
+
+def check_operation(session: Session, parameters: Parameters, partitions: Partitions | None) -> None:
+    """Refuses whatever the checks of `start_operation` would refuse. It only reads."""
+    mode = mode_of(session.settings, parameters)
+    session.retry_or_refuse(partial(_checked_selection, session, parameters, mode, partitions))
 
 
 def _wait_for_primaries(session: Session) -> None:
