@@ -116,7 +116,7 @@ class Advice:
         "`archive-pipeline run --dry-run {flags}`", "the job archive_revisions with the config {config}"
     )
     ETALONS_IN_JSON = Wording(
-        "With --json their etalons are listed.", "The JSON in the logs lists their etalons."
+        "With --json their etalons are listed.", "The metadata entry json lists their etalons."
     )
     HOLD_LIST = Wording("See `archive-pipeline hold list`.", "The job hold_list shows the holds.")
     HOLD_RESTORED = Wording("unless --hold keeps them live.", "unless `hold: true` keeps them live.")

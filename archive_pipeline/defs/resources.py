@@ -1,5 +1,6 @@
 """The Dagster resource that gives a run's steps their sessions, and shows their results and errors."""
 
+import json
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +23,7 @@ from archive_pipeline.journal.executions import Launch, Mode
 from archive_pipeline.journal.waiting import Wait
 from archive_pipeline.operations.run.plan import ArchivePlan, Pass
 from archive_pipeline.operations.run.runner import PassRunner
-from archive_pipeline.reports.outcome import Outcome, RunSummary, TextTable
+from archive_pipeline.reports.outcome import Outcome, Receipt, RunSummary, TextTable
 from archive_pipeline.reports.report import PassReport, Report
 from archive_pipeline.session.estimate import Estimate
 from archive_pipeline.session.execution import INTERRUPTED, ending_of
@@ -139,8 +140,12 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     def conclude(self, context: dg.OpExecutionContext, outcome: Outcome) -> None:
         """Shows an operation's outcome, tags the run with it, and fails the step if the operation failed."""
         metadata: dict[str, object] = {}
-        if totals := outcome.as_json().get("totals"):
+        document = outcome.as_json()
+        if totals := document.get("totals"):
             metadata["totals"] = dg.MetadataValue.json(totals)
+        if isinstance(outcome, Receipt):
+            # A receipt is a proof, and only its JSON is sure to list the etalons.
+            metadata["json"] = dg.MetadataValue.json(json.loads(json.dumps(document, default=str)))
         if not outcome.failed:
             # A deployment may drop log lines of the level INFO. A failure has the headline as its message.
             metadata["result"] = with_notes(outcome.headline, outcome.notes)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.errors import Refusal, cause_of
 from archive_pipeline.execution.operations_file import NamedOperation
 from archive_pipeline.execution.registry import operations
 from archive_pipeline.journal.executions import Mode
@@ -37,8 +37,11 @@ def review_operation(session: Session, operation: NamedOperation, *, with_store:
     review = review_schedule(operation, datetime.now(UTC))
     if with_store:
         review.problems += _selection_problems(session, operation)
-    problems, notes = ([f"operation {operation.name!r}: {x}" for x in each] for each in vars(review).values())
-    return Review(problems, [*notes, *operation.unmet_needs(session.settings)])
+    subject = f"operation {operation.name!r}: "
+    return Review(
+        [subject + problem for problem in review.problems],
+        [subject + note for note in review.notes] + operation.unmet_needs(session.settings),
+    )
 
 
 def review_schedule(operation: NamedOperation, now: datetime) -> Review:
@@ -96,5 +99,5 @@ def _selection_problems(session: Session, operation: NamedOperation) -> list[str
             # With no shard to visit, this only looks up the names.
             select(session, [Kind.CLASSIFIER if classifiers else Kind.RECORD], (), registries, classifiers)
         except Refusal as refusal:
-            problems += filter(None, str(refusal).replace(NOTHING_CHANGED, "").splitlines())
+            problems += cause_of(refusal).splitlines()
     return problems

@@ -12,7 +12,7 @@ from uuid import UUID
 from archive_pipeline.archive.lineage import lineage, with_external_id
 from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.checks.preflight import expected_partitions
-from archive_pipeline.errors import NOTHING_CHANGED, Refusal
+from archive_pipeline.errors import NOTHING_CHANGED, Refusal, cause_of
 from archive_pipeline.kinds import Kind
 from archive_pipeline.postgres.errors import DatabaseFailure, before_any_write
 from archive_pipeline.selection.families import Families
@@ -58,7 +58,7 @@ def find_record(session: Session, key: ExternalKey, despite_outage: bool = False
                 whole = ", or give both the source system and the registry" * despite_outage
                 spaces = "" if matches else _about_spaces(session, key, [])
                 raise Refusal(
-                    f"{doubt}: {str(error).replace(NOTHING_CHANGED, '').strip()}\n"
+                    f"{doubt}: {cause_of(error)}\n"
                     + (f"The live store has:\n{_listed(matches)}" if matches else "The live store has none.")
                     + spaces
                     + f"\n{NOTHING_CHANGED} Name the record by its etalon id{whole if matches else ''}."

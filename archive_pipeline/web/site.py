@@ -19,7 +19,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from archive_pipeline.errors import NOTHING_CHANGED, ArchivePipelineError
+from archive_pipeline.errors import ArchivePipelineError, cause_of
 from archive_pipeline.operations.history.notes import printable
 from archive_pipeline.reports.pages import templates_of
 from archive_pipeline.reports.phrases import LANGUAGES, Locale, Phrase
@@ -117,7 +117,7 @@ class Site:
                 return RedirectResponse(result.path, HTTPStatus.SEE_OTHER)
             return self._html(request, result)
         except ArchivePipelineError as error:
-            text = str(error).replace(NOTHING_CHANGED, "")
+            text = cause_of(error)
             self._log(request, f"got an error: {' '.join(text.split())}")
             return self._html(
                 request, message(HTTPStatus.SERVICE_UNAVAILABLE, Phrase("We can't read this now"), text)

@@ -182,6 +182,7 @@ def test_expire_erases_only_what_the_last_run_listed_and_only_once(store, instan
 
     erased = launch(**offered(instance, launch()), reason="retention")
     assert "1 archived revisions were erased permanently" in output_of(instance, erased)["result"].value
+    assert output_of(instance, erased)["json"].value["etalons"][0]["etalon_id"] == str(etalon.id)
     assert (store.archived_revisions(etalon), store.archived_revisions(held)) == ([2, 3, 4], [1, 2, 3, 4])
     assert (journal(store)[-1]["mode"], journal(store)[-1]["reason"]) == ("expire", "retention")
     assert "is not valid" in failure_of(instance, re_execute(instance, erased))
@@ -200,7 +201,8 @@ def test_a_named_expire_erases_no_more_than_the_file_confirms(store, instance):
         instance, execute("operation_retention", instance, {"keep_days": None}).run_id
     )
     assert (
-        "Give 30 or more" in store.cli("run", "--operation", "retention", "--keep-days", 0, expect=2).stderr
+        "can only erase less"
+        in store.cli("run", "--operation", "retention", "--keep-days", 0, expect=2).stderr
     )
     assert (
         "2 archived revisions can be"

@@ -59,7 +59,11 @@ def _keys() -> list[OptionField]:
             "job", f"What it does: {', '.join(jobs)}. A new operation archives if this is omitted.", str
         ),
         OptionField("cron", 'When its schedule launches it, in quotes, like "0 1 * * *".', str),
-        OptionField("timezone", "Of the cron and the window, like Europe/Moscow. UTC if it has none.", str),
+        OptionField(
+            "timezone",
+            "Of the cron and the window, like Europe/Moscow, MSK or UTC+3. UTC if it has none.",
+            str,
+        ),
         OptionField(
             "growth_revisions", "The sensor archive_growth launches it on shards that gained more.", int
         ),
