@@ -12,6 +12,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from pydantic import Field
+
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.journal.executions import Launch
 from archive_pipeline.reports.outcome import Offer, Outcome
@@ -19,6 +21,7 @@ from archive_pipeline.session.deadline import GIVE_MORE_TIME, Deadline
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.session.observer import Observer
 from archive_pipeline.session.session import Session
+from archive_pipeline.settings.fields import DryRun
 from archive_pipeline.settings.parameters import OperationOptions
 from archive_pipeline.settings.system import Key
 
@@ -46,14 +49,19 @@ class Effect(Enum):
 class ScheduledErasureOptions(OperationOptions):
     """The options of an erasure that operations.yaml can name, and so must confirm in words."""
 
+    dry_run: DryRun = Field(default=False, description="Only list what it would erase.")
+
     @property
     @abstractmethod
     def erasure_words(self) -> str:
         """What `erase_for_good` must say. It repeats the options, so a typo in them erases nothing."""
 
-    @abstractmethod
-    def widening_problems(self, confirmed: Self, name: str) -> list[str]:
-        """Returns a problem for each option that would erase more than the file confirms for `name`."""
+    def is_confirmed_by(self, words: str) -> bool:
+        return words.casefold().rstrip(".").split() == self.erasure_words.casefold().split()
+
+    def beyond(self, confirmed: Self) -> dict[str, str]:
+        """Returns each option that would erase more than `confirmed` does, with the value that does so."""
+        return {"dry_run": "false"} if confirmed.dry_run and not self.dry_run else {}
 
 
 @dataclass

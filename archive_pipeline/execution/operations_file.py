@@ -71,7 +71,11 @@ class NamedOperation:
         overridden = _parse_options(self.job, {**self.values, **overrides})
         if isinstance(overridden, ScheduledErasureOptions):
             assert isinstance(self.options, ScheduledErasureOptions)
-            refuse_any(overridden.widening_problems(self.options, self.name))
+            refuse_any(
+                f"{option}: {value} would erase more than {FILE_NAME} confirms for {self.name}. An override "
+                "can only erase less. To erase more, change the operation there."
+                for option, value in overridden.beyond(self.options).items()
+            )
 
 
 @cache
@@ -247,7 +251,7 @@ def _check_erasure(job: str, words: str | None, options: OperationOptions) -> No
                 f"erase_for_good belongs to the job {erasing}, and this operation's job is {job}. Remove "
                 "it, or correct `job`."
             )
-    elif (words or "").casefold().rstrip(".").split() != options.erasure_words.casefold().split():
+    elif not options.is_confirmed_by(words or ""):
         found = "The file must say so" if words is None else f"erase_for_good says {words!r} instead"
         raise Refusal(
             f"it erases archived revisions permanently, and asks nobody. {found}. If you mean that, put "

@@ -124,11 +124,9 @@ def failing_on_leftovers(session: Session, partitions: Sequence[ArchivePartition
     try:
         yield
     except ArchivePipelineError as error:
-        if left := _undeleted_urls(session, partitions, tier_failed=isinstance(error, TierFailure | BadFile)):
-            raise Failure(
-                f"{error}\n{len(left):,} old files of the cold tier were not deleted, such as "
-                f"{', '.join(left[:_FILES_NAMED])}. They may still have erased revisions. {UNDELETED_REMEDY}"
-            ) from error
+        tier_failed = isinstance(error, TierFailure | BadFile)
+        if problems := undeleted_file_problems(session, partitions, tier_failed=tier_failed):
+            raise Failure("\n".join([str(error), *problems])) from error
         raise
     if problems := unknown_file_problems(session, partitions):
         raise Failure("\n".join(problems))
@@ -148,10 +146,10 @@ def left_by_an_erasure(session: Session, partition: ArchivePartition, found: Lef
     return sorted(suspects.intersection(find_leftovers(session, [partition]).undeleted))
 
 
-def _undeleted_urls(
-    session: Session, partitions: Sequence[ArchivePartition], *, tier_failed: bool
+def undeleted_file_problems(
+    session: Session, partitions: Sequence[ArchivePartition], *, tier_failed: bool = False
 ) -> list[str]:
-    """Returns the files that are still to be deleted. It asks only the database, as the tier may be down."""
+    """Reports the files that are still to be deleted. It asks only the database, as the tier may be down."""
     left: list[str] = []
     # If the database does not answer, the user must still see the first error.
     with suppress(DatabaseFailure):
@@ -163,4 +161,9 @@ def _undeleted_urls(
                     # An unfinished file usually never reached the tier, or is another command's.
                     if each.state == FileState.REPLACED or tier_failed
                 ]
-    return left
+    if not left:
+        return []
+    return [
+        f"{len(left):,} old files of the cold tier were not deleted, such as "
+        f"{', '.join(left[:_FILES_NAMED])}. They may still have erased revisions. {UNDELETED_REMEDY}"
+    ]

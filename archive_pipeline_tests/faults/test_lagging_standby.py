@@ -50,6 +50,7 @@ def test_purge_keeps_the_history_of_a_live_etalon(make_store, make_server, make_
         proxy.point_at(standby.database())
         with pytest.raises(Refusal, match="read-only standby"):
             purge(store)
+        assert "the metrics don't show this listing" in purge(store, erase=False).notes[-1]
     else:
         assert purge(store, observer=Switching()).status == "COMPLETED"
 

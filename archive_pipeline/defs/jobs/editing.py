@@ -150,7 +150,7 @@ def _request(action: Action, config: dict[str, Any]) -> EditRequest:
 def _confirm_erasure(
     context: dg.OpExecutionContext, edit: OperationEdit, settings: Settings, typed: str | None
 ) -> None:
-    """Refuses an erasing edit until it is confirmed, even with `dry_run`, which run config can override."""
+    """Refuses an edit of an operation that can erase, even one with `dry_run`, until it is confirmed."""
     if edit.after and isinstance(edit.after.options, ScheduledErasureOptions):
         effect = f"erase {edit.new['erase_for_good']} permanently, and ask nobody"
     elif edit.after and edit.after.job == Mode.ARCHIVE and settings.truncate:

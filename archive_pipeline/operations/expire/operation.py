@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -15,7 +15,6 @@ from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.checks.preflight import Inventory, take_inventory
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.execution.operation import Effect, Operation, ScheduledErasureOptions
-from archive_pipeline.execution.operations_file import FILE_NAME
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.kinds import Kind
 from archive_pipeline.operations.expire.eraser import ExpiredInPartition
@@ -27,7 +26,7 @@ from archive_pipeline.reports.outcome import Offer
 from archive_pipeline.selection.scopes import ArchiveScopeOptions, select, unknown_shards
 from archive_pipeline.session.deadline import NEXT_ONE_CONTINUES
 from archive_pipeline.session.execution import Execution
-from archive_pipeline.settings.fields import Days, DryRun, Shards
+from archive_pipeline.settings.fields import Days, Shards
 from archive_pipeline.settings.system import Key
 from archive_pipeline.store.scopes import relation_scopes
 from archive_pipeline.tiers.cold_access import tier_problems
@@ -45,30 +44,27 @@ class ExpireOptions(ArchiveScopeOptions, ScheduledErasureOptions):
     shards: Shards = Field(
         default=None, description="Erase only from these shards of the archive, like 0,4-7."
     )
-    dry_run: DryRun = Field(default=False, description="Only list what it would erase.")
 
     @property
     def erasure_words(self) -> str:
         history = f"history of {in_words(self.scopes)}" if self.scopes else "history"
         return f"{history} older than {self.keep_days} {'day' if self.keep_days == 1 else 'days'}"
 
-    def widening_problems(self, confirmed: Self, name: str) -> list[str]:
-        beyond: dict[str, Collection[object]] = {}
+    def is_confirmed_by(self, words: str) -> bool:
+        # Two names may differ only in their letter case, so the words must have them exactly.
+        spaced = f" {' '.join(words.split())} "
+        has_names = all(f" {','.join(names)} " in spaced for names in self.scopes.values())
+        return has_names and super().is_confirmed_by(words)
+
+    def beyond(self, confirmed: Self) -> dict[str, str]:
+        found = super().beyond(confirmed)
         if self.keep_days < confirmed.keep_days:
-            beyond["keep_days"] = [self.keep_days]
+            found["keep_days"] = str(self.keep_days)
         # An override can't remove a selector, so only the names and shards that it adds can widen one.
-        if confirmed.scopes:
-            for option, names in self.scopes.items():
-                beyond[option] = sorted(set(names) - set(confirmed.scopes.get(option, ())))
-        if confirmed.shards:
-            beyond["shards"] = sorted(set(self.shards or ()) - set(confirmed.shards))
-        return [
-            f"{option}: {','.join(map(str, values))} would erase more than {FILE_NAME} confirms for {name}, "
-            f"which is {confirmed.erasure_words}{' on its shards' if confirmed.shards else ''}. An override "
-            "can only erase less. To erase more, change the operation there."
-            for option, values in beyond.items()
-            if values
-        ]
+        for option in [*(self.scopes if confirmed.scopes else ()), *(["shards"] if confirmed.shards else ())]:
+            if added := sorted({*getattr(self, option)} - {*(getattr(confirmed, option) or ())}):
+                found[option] = ",".join(map(str, added))
+        return found
 
 
 @dataclass(frozen=True)

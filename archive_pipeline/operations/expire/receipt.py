@@ -36,7 +36,7 @@ def _reasons_to_stay() -> dict[Verdict, str]:
     return {
         Verdict.HELD: "stay because of a hold.",
         Verdict.PERHAPS_HELD: "stay because they may belong to a record on hold.",
-        Verdict.WIPED: f"belong to wiped origins, and stay. {Advice.PURGE_ERASES}",
+        Verdict.WIPED: f"belong to wiped origins, whatever their scope, and stay. {Advice.PURGE_ERASES}",
         Verdict.DAMAGED: f"stay because they are damaged. {Advice.SEE_VERIFY}",
         Verdict.NEEDED: f"stay because the live store does not cover them. {Advice.SEE_VERIFY}",
         Verdict.PARTLY_SEEN: "stay because we may not have seen all of their etalons.",
@@ -138,7 +138,7 @@ class ExpireReceipt(Receipt):
         )
         counts = {text: self.tally.total(verdict) for verdict, text in _reasons_to_stay().items()}
         staying = [f"{count:,} revisions {text}" for text, count in counts.items() if count]
-        selectors = {**self.selected.scopes, **({"shards": self.shards} if self.shards else {})}
+        selectors = self._selectors
         return [
             cutoff,
             f"Only {in_words(selectors)} are selected. The rest of the archive stays." if selectors else "",
@@ -192,14 +192,18 @@ class ExpireReceipt(Receipt):
             "backdated": tally.backdated.as_json(),
         }
 
+    @property
+    def _selectors(self) -> dict[str, Sequence[object]]:
+        return {**self.selected.scopes, **({"shards": self.shards} if self.shards else {})}
+
     def _live_remark(self) -> str:
-        """Gives the dry run that applies the same days and scopes to the live store, with no keep."""
+        """Gives the dry run that applies the same days and selection to the live store, with no keep."""
         values: dict[str, object] = {
             "keep_single_period": 0,
             "keep_multi_period": 0,
             "keep_days": self.keep_days,
         }
-        values |= {option: ",".join(names) for option, names in self.selected.scopes.items()}
+        values |= {option: ",".join(map(str, each)) for option, each in self._selectors.items()}
         values |= {switch: False for kind, switch in KIND_SWITCHES.items() if kind not in self.selected.kinds}
         config = json.dumps({"dry_run": True} | values, ensure_ascii=False)
         return (

@@ -67,15 +67,18 @@ class PurgeLedger:
             and (left := revisions - self._erased_of[source, origin.origin_id, origin.etalon_id]) > 0
         ]
 
-    def wiped_etalons(self) -> Counter[tuple[Kind, WipedState]]:
-        """Counts the wiped etalons by what has become of them, whichever ones this purge names."""
+    def wiped_etalons(self, *, is_complete: bool) -> Counter[tuple[Kind, WipedState]]:
+        """Counts the wiped etalons by what has become of them, whichever ones this purge names.
+
+        None counts as erased until the purge `is_complete`: an old file or a standby may still have it.
+        """
         states: dict[tuple[Kind, UUID], WipedState] = {}
         for source, origin, revisions in self._orphans:
             fate = self.ownership.fate_if_none_is_named(origin.kind, origin.origin_id)
             if fate is Fate.LIVE or origin.origin_id in self.returned:
                 continue
             etalon = origin.kind, self.ownership.family_of(origin.origin_id)
-            if revisions > self._erased_of[source, origin.origin_id, origin.etalon_id]:
+            if not is_complete or revisions > self._erased_of[source, origin.origin_id, origin.etalon_id]:
                 states[etalon] = WipedState.ERASABLE if fate is Fate.ERASED else WipedState.HELD
             else:
                 states.setdefault(etalon, WipedState.ERASED)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from uuid import UUID
 
 from archive_pipeline.advice import Advice
@@ -9,6 +10,8 @@ from archive_pipeline.archive.partition import ArchivePartition
 from archive_pipeline.gate.throttle import Throttle
 from archive_pipeline.operations.purge.orphans import Orphan, Orphans
 from archive_pipeline.settings.system import Key
+from archive_pipeline.store.lookup import find_etalons, has_origins
+from archive_pipeline.store.store import LiveShard
 
 # A purge must be confirmed if it erases over one in `_ONE_IN` of a shard's archived origins, unless those
 # are at most `FEW_ORIGINS`.
@@ -27,12 +30,14 @@ class MassWipeCheck:
     ) -> None:
         """`chosen` is what the purge would erase."""
         self._throttle, self._partitions, self._orphans = throttle, partitions, orphans
+        self._chosen = chosen
         self._erased: dict[ArchivePartition, set[UUID]] = defaultdict(set)
         for each in chosen:
             self._erased[each.source].add(each.origin.origin_id)
 
     def problems(self) -> list[str]:
         lines = self._mostly_orphaned() or self._many_origins() or self._after_resharding()
+        lines = lines or self._perhaps_on_an_empty_shard()
         if not lines:
             return []
         if len(lines) > _SHARDS_NAMED:
@@ -88,6 +93,27 @@ class MassWipeCheck:
             else:
                 where = f"of kind {kind}, which may be of one of {shards} shards"
                 lines += self._too_many(of_kind, where, shards)
+        return lines
+
+    def _perhaps_on_an_empty_shard(self) -> list[str]:
+        """Looks for merged etalons that seem wiped. A merge may have taken their origins to any shard."""
+        throttle, store, lines = self._throttle, self._throttle.session.store, []
+
+        def is_empty(shard: LiveShard) -> bool:
+            with store.database(shard).reading() as live:
+                return not has_origins(live, shard)
+
+        for kind in dict.fromkeys(source.kind for source in self._erased):
+            if empty := [
+                each for each in store.catalog.shards[kind] if throttle.run(partial(is_empty, each))
+            ]:
+                ids = {each.origin.etalon_id for each in self._chosen if each.origin.kind is kind}
+                # Only an etalon that was merged into another stays in the store with no origin.
+                if merged := throttle.run(partial(find_etalons, store, ids, [kind])):
+                    lines.append(
+                        f"{len(merged):,} etalons were merged into ones that we can't find, and {empty[0]} "
+                        "has no origin at all."
+                    )
         return lines
 
     def _too_many(self, partitions: Sequence[ArchivePartition], where: str, shards: int = 1) -> list[str]:

@@ -1,7 +1,7 @@
 """The command `purge`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -15,7 +15,7 @@ from archive_pipeline.operations.purge.purge import MassWipeRefusal, WipedRevisi
 from archive_pipeline.operations.purge.receipt import PurgeReceipt
 from archive_pipeline.selection.naming import EtalonIds, EtalonsOptions
 from archive_pipeline.session.execution import Execution
-from archive_pipeline.settings.fields import DryRun, Switch
+from archive_pipeline.settings.fields import Switch
 from archive_pipeline.settings.model import Flag
 from archive_pipeline.settings.parameters import OperationOptions
 from archive_pipeline.settings.system import Key
@@ -24,15 +24,9 @@ from archive_pipeline.settings.system import Key
 class ScheduledPurgeOptions(ScheduledErasureOptions):
     """What operations.yaml and its overrides can say. They can't name an etalon, or confirm a mass wipe."""
 
-    dry_run: DryRun = Field(default=False, description="Only list what it would erase.")
-
     @property
     def erasure_words(self) -> str:
         return "history of wiped records"
-
-    def widening_problems(self, confirmed: Self, name: str) -> list[str]:
-        # None of these options selects anything.
-        return []
 
 
 class PurgeOptions(EtalonsOptions, ScheduledPurgeOptions):
@@ -90,10 +84,13 @@ class Purge(Operation[PurgeOptions, WipedRevisions, PurgeReceipt]):
         return wiped
 
     def preview(self, plan: WipedRevisions) -> None:
-        if not self.writes and not self._journal_the_look(plan.counts()):
-            self.outcome.notes.append(
-                "We can't write to the journal, so the status and the metrics don't show this listing."
-            )
+        if self.writes:
+            return
+        obstacles = plan.doubts_about_counts()
+        if not (obstacles or self._journal_the_look(plan.counts())):
+            obstacles = ["We can't write to the journal."]
+        if obstacles:
+            self.outcome.notes += [*obstacles, "So the status and the metrics don't show this listing."]
 
     def _journal_the_look(self, counts: WipedCounts) -> bool:
         """Records the counts of a purge that opens no execution. Returns whether the journal took them."""

@@ -30,13 +30,14 @@ from archive_pipeline.operations.purge.mass_wipe import MassWipeCheck
 from archive_pipeline.operations.purge.orphans import OrphanSearch
 from archive_pipeline.operations.purge.ownership import Fate, Ownership
 from archive_pipeline.operations.purge.receipt import PurgeReceipt, listing_of
+from archive_pipeline.postgres.server import read_only_problems
 from archive_pipeline.reports.listing import MOST_LISTED
 from archive_pipeline.session.execution import Execution
 from archive_pipeline.session.observer import ScanProgress
 from archive_pipeline.store.lookup import live_dependents
 from archive_pipeline.tiers.cold_access import rewriting_problems
 from archive_pipeline.tiers.erasure import erasing, erasure_problems
-from archive_pipeline.tiers.leftover_files import unknown_file_problems
+from archive_pipeline.tiers.leftover_files import undeleted_file_problems, unknown_file_problems
 
 _ETALONS_NAMED = 10
 
@@ -84,7 +85,7 @@ class WipedRevisions:
             for id in self._ownership.live_named
         )
         self._ledger = PurgeLedger(throttle, self._ownership, self._orphans)
-        self._chosen = self._ledger.remaining(Fate.ERASED)
+        self._chosen, self._is_erased = self._ledger.remaining(Fate.ERASED), False
         if erase:
             refuse_any(session.retry(self._rewriting_problems))
         self._signs_of_mass_wipe: list[str] = []
@@ -97,10 +98,19 @@ class WipedRevisions:
 
     def counts(self) -> WipedCounts:
         """Returns how many wiped etalons the survey found, and what has become of them so far."""
-        etalons = self._ledger.wiped_etalons()
+        etalons = self._ledger.wiped_etalons(is_complete=self._is_erased)
         for source, origins in (+self._orphans.origins_only_counted).items():
             etalons[source.kind, WipedState.ERASABLE] += origins
         return WipedCounts(etalons, is_exact=not self._orphans.only_counted)
+
+    def doubts_about_counts(self) -> list[str]:
+        """Returns why a listing may have missed wiped etalons of which the archive still has revisions."""
+        session = self._session
+        return undeleted_file_problems(session, self._inventory.expected) + [
+            f"{node.node} is a standby or is read-only, so it may not show the latest wipes."
+            for node in session.store.databases
+            if session.retry(partial(read_only_problems, node))
+        ]
 
     def _rewriting_problems(self) -> list[str]:
         frozen = [each for each in dict.fromkeys(o.source for o in self._chosen) if each.frozen_files()]
@@ -158,6 +168,7 @@ class WipedRevisions:
                 )
         if problems := self._keyless_problems():
             raise Failure("\n".join(problems))
+        self._is_erased = True
 
     def _doubts(self) -> list[str]:
         """Returns notes on what may make the erasure incomplete, beside the revisions that stay."""

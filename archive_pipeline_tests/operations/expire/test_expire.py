@@ -96,6 +96,18 @@ def test_erase_for_good_names_the_selection():
         retention("history older than 365 days")
     with pytest.raises(Refusal, match=r"registries org,person and classifiers okved older than 365 days$"):
         retention(classifiers="okved")
+    with pytest.raises(Refusal, match=r"registries Person,org older than 365 days$"):
+        retention("history of registries person,org older than 365 days", registries="Person,org")
+    assert retention("History of registries  Person older than 365 days.", registries="Person")
+
+
+@pytest.mark.parametrize("job", ["expire", "purge"])
+def test_an_operation_that_only_lists_is_not_made_to_erase_by_an_override(job):
+    purge = {"job": "purge", "erase_for_good": "history of wiped records", "dry_run": True}
+    listing = retention(dry_run=True) if job == "expire" else parse_operation("look", purge)
+    listing.check_overrides({"dry_run": True, "max_minutes": 5})
+    with pytest.raises(Refusal, match="dry_run: false would erase more"):
+        listing.check_overrides({"dry_run": False})
 
 
 @pytest.mark.parametrize(

@@ -76,3 +76,21 @@ def test_the_origins_past_the_limit_of_one_purge_count_too(make_store, monkeypat
     with Session(store.properties) as session:
         look = read_last_look(session.archive.journal).as_json()
     assert (look["erasable"], look["exact"]) == (16, False)
+
+
+@pytest.mark.slow
+def test_an_empty_shard_is_guarded_if_a_merge_may_have_taken_an_origin_there(make_store):
+    store = make_store(etalons=0, shards=2, classifier_schema=None)
+    store.configure("other")
+    _, wiped, loser = store.add_etalon(21), store.add_etalon(2), store.add_etalon(4)
+    archive(store)
+    store.wipe(wiped)
+    # Shard 1 has always been empty, and nothing was merged.
+    assert not purge(store, erase=False).guarded
+
+    store.merge(loser, into=store.add_etalon(1, shard=1))
+    store.query_shards("TRUNCATE {etalons}, {origins}, {vistory}", shard=1)
+
+    with pytest.raises(Refusal, match="record shard 1 has no origin at all"):
+        purge(store)
+    assert store.archived_revisions(loser) == [1, 2, 3]

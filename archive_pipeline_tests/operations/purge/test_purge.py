@@ -104,6 +104,8 @@ def test_a_hold_added_during_the_purge_protects(store):
 
 def test_an_origin_that_is_on_no_node_in_the_middle_of_a_merge_is_not_erased(store):
     leaving, survivor = store.add_etalon(3), store.add_etalon(1, shard=1)
+    # With an empty shard the purge would be refused before it waits.
+    store.add_etalon(1, shard=2), store.add_etalon(1, shard=3)
     archive(store)
     platform, observer = store.begin(), Notices()
     platform.merge(leaving, into=survivor)
