@@ -135,8 +135,9 @@ class _NodeMarkers:
             raise Refusal(
                 f"The archive {self._name} has {f'shard {shards}' if shards else 'its journal'} "
                 f"on a node that was at {min(parts.values())} and is not in {Key.ARCHIVE_NODES}.\n"
-                f"{NOTHING_CHANGED} Put that node back in the list. If it is lost for good, list an empty "
-                f"database in its place, and {Advice.ADOPT_RECOVERY}"
+                f"{NOTHING_CHANGED} Put that node back in the list: after a rebalance, this file may be an "
+                "old copy. If it is lost for good, list an empty database in its place, and "
+                f"{Advice.ADOPT_RECOVERY}"
             )
 
     @cached_property

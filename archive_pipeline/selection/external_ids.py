@@ -67,12 +67,14 @@ def find_record(session: Session, key: ExternalKey, despite_outage: bool = False
     etalon_ids = {match.etalon_id for match in matches}
     if not etalon_ids and spaces:
         raise Refusal(
-            f"No record has {_described(key)}.{spaces}\n{NOTHING_CHANGED} If you meant it, remove them."
+            f"No record has {_described(key)}.{spaces}\n{NOTHING_CHANGED} If you meant that record, remove "
+            "the spaces."
         )
     if not etalon_ids:
         raise Refusal(
             f"No record has {_described(key)}.\n{NOTHING_CHANGED} Check the spelling and the letter case. "
-            "A wiped record is found only if the archive has a revision from that source system."
+            "A wiped record is found only if the archive has a revision from that source system. Otherwise "
+            "give its etalon id."
         )
     if len(etalon_ids) > 1:
         raise Refusal(

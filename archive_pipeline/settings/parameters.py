@@ -19,7 +19,7 @@ KIND_SWITCHES = {
 DEFAULT_BATCH_REVISIONS = 20_000
 
 # Every command that writes takes it. It belongs to the launch, so no model of options has it.
-REASON = OptionField("reason", "Why, for the journal.", str)
+REASON = OptionField("reason", "Why you do this. It is stored with the result.", str)
 Vacuum = Annotated[Switch, Field(description="Vacuum and analyse the partitions that lost rows.")]
 
 

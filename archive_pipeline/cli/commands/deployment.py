@@ -21,7 +21,7 @@ Next:
   1. List the live nodes and the archive's in backend.properties, and try them:
        export ARCHIVE_PIPELINE_PROPERTIES={properties}
        archive-pipeline check
-       archive-pipeline run --operation preview
+       archive-pipeline run --dry-run
   2. For the UI and schedules, give Dagster an empty PostgreSQL database:
        export DAGSTER_HOME={directory}
        export DAGSTER_PG_HOST=... DAGSTER_PG_PORT=5432 DAGSTER_PG_DB=...

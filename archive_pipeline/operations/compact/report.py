@@ -95,7 +95,7 @@ class CompactOutcome(Outcome):
             return "busy"
         if candidate.method is None:
             return "not worth it"
-        return "no method" if candidate.problems else "planned"
+        return "not possible" if candidate.problems else "planned"
 
     def plan_table(self) -> TextTable:
         headers = ["partition", ">now", ">returns", ">share", "plan"]

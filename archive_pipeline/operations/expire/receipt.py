@@ -129,7 +129,13 @@ class ExpireReceipt(Receipt):
 
     @property
     def next_step(self) -> str:
-        return "Erase them with --yes." if self.revisions and not self.writes else ""
+        if self.writes or not self.revisions:
+            return ""
+        return (
+            "The operation erases them if it is no dry run."
+            if self.launch.operation
+            else "Erase them with --yes."
+        )
 
     def remarks(self) -> list[str]:
         cutoff = (
@@ -218,7 +224,7 @@ class ExpireReceipt(Receipt):
         return (
             f"{backdated:,} revisions are backdated: a lower one of their origin has a later create_date. "
             "Age is measured by create_date, so they may be younger than they look. "
-            f"{self.tally.leaving_of_backdated:,} of the {leaving} are of their origins. "
+            f"Their origins have {self.tally.leaving_of_backdated:,} of the {leaving}. "
             + Advice.ETALONS_IN_JSON
         )
 

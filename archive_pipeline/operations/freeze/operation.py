@@ -49,7 +49,9 @@ class Freeze(Operation[FreezeOptions, FreezePlan, FreezeOutcome]):
     schedulable, needs = True, (Key.ARCHIVE_NODES, Key.COLD_URL)
 
     def new_outcome(self) -> FreezeOutcome:
-        return FreezeOutcome(location=str(self.session.settings.cold))
+        return FreezeOutcome(
+            location=str(self.session.settings.cold), older_than_days=self.options.older_than_days
+        )
 
     def plan(self) -> FreezePlan:
         session, shards = self.session, self.options.shards

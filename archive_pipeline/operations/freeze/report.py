@@ -26,6 +26,7 @@ class FreezeCounts:
 @dataclass(kw_only=True)
 class FreezeOutcome(Outcome):
     location: str
+    older_than_days: int
     kinds: dict[Kind, FreezeCounts] = field(default_factory=lambda: defaultdict(FreezeCounts))
     # The frozen revisions by kind and etalon name.
     names: Counter[tuple[Kind, str]] = field(default_factory=Counter)
@@ -57,7 +58,10 @@ class FreezeOutcome(Outcome):
     @property
     def summary(self) -> str:
         if not (totals := self.totals).revisions:
-            return "No revision was frozen."
+            days = self.older_than_days
+            return "No revision was frozen." + (
+                f" It takes only those archived {days} or more days ago." if days else ""
+            )
         return (
             f"Froze {totals.revisions:,} revisions: {size(totals.postgresql_bytes)} in PostgreSQL became "
             f"{size(totals.file_bytes)} in {self.location}."

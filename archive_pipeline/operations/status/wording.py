@@ -112,7 +112,7 @@ def _days(days: object) -> Phrase:
 def wiped_records_of(look: WipedLook | None, spell: Callable[[datetime], str]) -> str:
     """Says what the last look for wiped records found, and what the archive still has of that."""
     if look is None:
-        return "No purge or listing of one has looked for wiped records yet."
+        return "Wiped records have not been counted yet. A purge counts them, even one that only lists."
     counts, subject = look.counts, f"The last look for wiped records, at {spell(look.time)}, found"
     if not counts.etalons.total():
         return f"{subject} none in the archive."

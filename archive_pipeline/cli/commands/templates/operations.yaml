@@ -39,12 +39,11 @@ operations:
       window: 06:00-10:00
 
   # Moves older archived revisions to Parquet files. It requires data.cold.url.
-  # nightly-freeze:
+  # monthly-freeze:
   #   job: freeze
-  #   cron: "0 5 * * *"
+  #   cron: "0 6 1 * *"
   #   parameters:
-  #     older_than_days: 30
-  #     max_minutes: 60
+  #     older_than_days: 90
 
   # Erases, with no further question, the archived revisions that no read of the last keep_days needs.
   # retention:
