@@ -23,6 +23,8 @@ COPY_OUT = b"TO STDOUT"
 COPY_IN = b"FROM STDIN"
 VACUUM = b"VACUUM ("
 
+_DUE = {}
+
 
 class Step(NamedTuple):
     """The bytes that are on their way, and have not arrived."""
@@ -55,7 +57,12 @@ class Scene:
         self.live, self.archive = self.proxies.values()
         self._cleanup = cleanup
         self.configure()
-        self.remember()
+        self._remember_rows()
+        # Equal arguments give equal rows, so one dry run serves all the scenes that are alike.
+        alike = (store.recipe, store.shards, store.platform.layout, store.kinds)
+        if alike not in _DUE:
+            _DUE[alike] = self._count_due()
+        self.due = _DUE[alike]
 
     def configure(self, extra=None):
         through = {"live": [self.live.database], "archive_via": [self.archive.database]}
@@ -63,9 +70,15 @@ class Scene:
 
     def remember(self):
         """Takes the store as it is now for the original."""
+        self._remember_rows()
+        self.due = self._count_due()
+
+    def _remember_rows(self):
         self.original = {Kind.RECORD: self.store.live_rows(Kind.RECORD)}
         self.reads = self.store.reads()
-        self.due = self.run(dry_run=True).totals.moved
+
+    def _count_due(self):
+        return self.run(dry_run=True).totals.moved
 
     @cached_property
     def vistory(self):
