@@ -32,8 +32,18 @@ def old_first_run():
     return re.findall(r"^```(?:sql|properties)\n(.*?)^```", text, re.M | re.S)
 
 
+def an_hour_passes(instance):
+    """Otherwise the daemon would wait for each sensor's interval to end, which is up to two minutes."""
+    for state in instance.all_instigator_state():
+        data = state.instigator_data
+        times = {name: getattr(data, name) for name in ("last_tick_timestamp", "last_tick_start_timestamp")}
+        earlier = {name: moment and moment - 3600 for name, moment in times.items()}
+        instance.update_instigator_state(state.with_data(data._replace(**earlier)))
+
+
 def let_the_sensors_tick(site, instance, names):
     """Runs the daemon until each of them has ticked once more. None may fail."""
+    an_hour_passes(instance)
     start, workspace = time.time(), site.store.directory / "workspace.yaml"
     daemon = site.store.start_cli(
         "run", "--workspace", workspace, program=SCRIPT.with_name("dagster-daemon"), env=site.environment
