@@ -33,10 +33,7 @@ def assert_no_transaction_stays_open(store):
     wait_until(lambda: not store.query(OUR_TRANSACTIONS), "our transactions to end", timeout=5)
 
 
-@pytest.fixture
-def store(make_store, monkeypatch):
-    """There are 30 revisions each to archive, to restore and to erase."""
-    monkeypatch.setattr(throttle, "SILENT_WAIT_SECONDS", 0.1)
+def with_work_for_every_command(make_store):
     store = make_store(etalons=0, shards=1, classifier_schema=None)
     store.kept, store.wiped = store.add_etalon(31), store.add_etalon(31)
     with_cold_tier(store)
@@ -44,6 +41,13 @@ def store(make_store, monkeypatch):
     store.wipe(store.wiped)
     store.add_etalon(31)
     return store
+
+
+@pytest.fixture
+def store(make_store, monkeypatch):
+    """There are 30 revisions each to archive, to restore and to erase."""
+    monkeypatch.setattr(throttle, "SILENT_WAIT_SECONDS", 0.1)
+    return make_store.copy_of(with_work_for_every_command)
 
 
 @contextmanager

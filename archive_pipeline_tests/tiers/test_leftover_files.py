@@ -9,11 +9,13 @@ from archive_pipeline.errors import Refusal
 from archive_pipeline.fault_points import FaultPoint
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.factory import built_once
 from archive_pipeline_tests.support.history import purge, restore, verify
 from archive_pipeline_tests.support.retention import expire
 
 
 @pytest.fixture
+@built_once
 def store(make_store):
     store = with_cold_tier(make_store(etalons=0, shards=1, classifier_schema=None))
     store.wiped, store.live = store.add_etalon(3), store.add_etalon(6)

@@ -18,10 +18,12 @@ from archive_pipeline.tiers.reader import PartitionReader
 from archive_pipeline.vistory import key_of
 from archive_pipeline_tests.support.cold import freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive
+from archive_pipeline_tests.support.factory import built_once
 from archive_pipeline_tests.support.history import copy_back, restore
 
 
 @pytest.fixture
+@built_once
 def store(make_store):
     """Each of six etalons has 2 frozen revisions, and the first three also have 2 in the table."""
     store = with_cold_tier(make_store(etalons=0, shards=1, classifier_schema=None))

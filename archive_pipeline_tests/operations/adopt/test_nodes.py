@@ -106,6 +106,7 @@ def test_nodes_may_go_back_to_before_a_rebalance(two_nodes, make_store, recovere
 
 
 @pytest.fixture
+@built_once
 def forgetful(make_store):
     """A rebalance gave shard 0 to the node `new`. Then the node `old` was recovered to before that."""
     store = make_store(etalons=0, shards=2, classifier_schema=None)

@@ -11,6 +11,7 @@ from archive_pipeline.operations.run.plan import journal_refusal, start_operatio
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.parameters import Parameters
 from archive_pipeline_tests.support.engine import archive, journal
+from archive_pipeline_tests.support.factory import built_once
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.released import released_cli
 
@@ -18,7 +19,9 @@ NIGHTLY = Launch("schedule", "a-run", operation="nightly")
 
 
 @pytest.fixture
-def used(store):
+@built_once
+def used(make_store):
+    store = make_store()
     store.configure("other")
     archive(store, shards=0)
     return store
