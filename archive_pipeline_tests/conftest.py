@@ -28,6 +28,7 @@ pytest.register_assert_rewrite("archive_pipeline_tests.support", "archive_pipeli
 
 from archive_pipeline import spill  # noqa: E402
 from archive_pipeline.demo.programs import BIN_VARIABLE, Unavailable, find_programs  # noqa: E402
+from archive_pipeline.demo.store import CLASSIFIER_SCHEMA  # noqa: E402
 from archive_pipeline.operations.restore import order  # noqa: E402
 from archive_pipeline.postgres.heap import Heap  # noqa: E402
 from archive_pipeline.selection import sweeps  # noqa: E402
@@ -78,6 +79,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Workers and commands inherit the variable. One that the user has set is kept, and `_checked`."""
+    config.addinivalue_line("markers", "no_classifiers: a store with no classifications lacks their schema")
     if "TMPDIR" not in os.environ and _ram_disk_is_usable():
         # The tests create and delete hundreds of files for each database.
         tempfile.tempdir = RAM_DISK
@@ -188,7 +190,8 @@ def inject(cleanup):
 def make_store(request, templates, tmp_path_factory, cleanup):
     """`make_store(layout=2021, nodes=2, fdw=True, etalons=0, …)`: see `StoreFactory.__call__`."""
     shards = request.node.get_closest_marker("shards")
-    return StoreFactory(templates, tmp_path_factory, cleanup, *shards.args if shards else ())
+    schema = None if request.node.get_closest_marker("no_classifiers") else CLASSIFIER_SCHEMA
+    return StoreFactory(templates, tmp_path_factory, cleanup, shards.args[0] if shards else 1, schema)
 
 
 @pytest.fixture
@@ -202,7 +205,10 @@ def store(make_store):
 
 @pytest.fixture
 def empty_store(make_store):
-    """The same with no rows, for `add_etalon`."""
+    """The same with no rows, for `add_etalon`.
+
+    If the test adds no classification, mark it `no_classifiers`. Its commands then cost a fifth less.
+    """
     return make_store(etalons=0)
 
 

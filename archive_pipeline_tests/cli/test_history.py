@@ -15,6 +15,8 @@ from archive_pipeline_tests.support.history import adopt, in_archive, purge
 from archive_pipeline_tests.support.payloads import record
 from archive_pipeline_tests.support.writes import Revision
 
+pytestmark = pytest.mark.no_classifiers
+
 HOSTILE = "<script>alert(1)</script>\x1b[2J[red]\u202e"
 ESCAPED = r"<script>alert(1)</script>\u001b[2J[red]\u202e"
 

@@ -12,6 +12,8 @@ from archive_pipeline_tests.support.history import hold, in_archive, purge, rest
 from archive_pipeline_tests.support.properties import ARCHIVE_DATA_SCHEMA
 from archive_pipeline_tests.support.writes import Revision
 
+pytestmark = pytest.mark.no_classifiers
+
 
 @pytest.mark.slow
 def test_looking_holding_and_restoring(empty_store):

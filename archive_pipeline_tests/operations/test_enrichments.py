@@ -14,6 +14,8 @@ from archive_pipeline_tests.support.history import Notices, restore, verify
 from archive_pipeline_tests.support.retention import expire, staying
 from archive_pipeline_tests.support.writes import Revision
 
+pytestmark = pytest.mark.no_classifiers
+
 ALWAYS, TO_JUNE, FROM_JULY = (None, None), (None, "2020-06-30 23:59:59.999"), ("2020-07-01", None)
 
 

@@ -69,6 +69,7 @@ def test_a_sound_archive_passes_through_merges_and_wipes_and_nothing_is_written(
 
 @pytest.mark.shards(4)
 @pytest.mark.usefixtures("either_way")
+@pytest.mark.no_classifiers
 def test_each_kind_of_damage_to_rows(empty_store):
     store = empty_store
     halves = [Revision(), Revision(valid_to="2020-12-31 23:59:59.999"), Revision(valid_from="2021-01-01")]
@@ -122,6 +123,7 @@ def test_a_dropped_or_detached_partition_table_or_schema(empty_store):
 
 
 @pytest.mark.parametrize("operation", [archive, restore])
+@pytest.mark.no_classifiers
 def test_a_batch_between_its_commits_is_no_fault(empty_store, make_proxy, operation):
     store = empty_store
     etalon = store.add_etalon(3)
@@ -147,6 +149,7 @@ def test_a_batch_between_its_commits_is_no_fault(empty_store, make_proxy, operat
     assert running.result(60).totals.moved == 2
 
 
+@pytest.mark.no_classifiers
 def test_an_origin_on_two_nodes_is_no_fault(make_store):
     store = make_store(etalons=0, nodes=2)
     leaving, survivor = store.add_etalon(3), store.add_etalon(1, shard=1)

@@ -11,6 +11,7 @@ from itertools import permutations
 from psycopg import sql
 
 from archive_pipeline.demo.store import CLASSIFIER_SCHEMA, PlatformStore, Recipe, generate
+from archive_pipeline.kinds import Kind
 from archive_pipeline_tests.support.store import Store
 
 SMALL = Recipe(
@@ -33,6 +34,7 @@ FOREIGN_PARTITION = sql.SQL("CREATE FOREIGN TABLE {} PARTITION OF {} FOR VALUES 
 # Copying a small database's files takes half as long as logging each of its pages, which is the default.
 CLONE = sql.SQL("CREATE DATABASE {} TEMPLATE {} STRATEGY file_copy")
 DROP = sql.SQL("DROP DATABASE IF EXISTS {} (FORCE)")
+_DEFAULT = object()
 
 
 def link_nodes(store):
@@ -91,9 +93,11 @@ class Templates:
 
 
 class StoreFactory:
-    def __init__(self, templates, tmp_path_factory, cleanup, shards=1):
+    """`unused_schema` is the default `classifier_schema` of a store whose recipe has no classifications."""
+
+    def __init__(self, templates, tmp_path_factory, cleanup, shards=1, unused_schema=CLASSIFIER_SCHEMA):
         self._templates = templates
-        self._shards = shards
+        self._defaults = shards, unused_schema
         self._tmp_path_factory = tmp_path_factory
         self.cleanup = cleanup
         self.cloned = []
@@ -106,7 +110,7 @@ class StoreFactory:
         shards=None,
         nodes=1,
         fdw=False,
-        classifier_schema=CLASSIFIER_SCHEMA,
+        classifier_schema=_DEFAULT,
         servers=None,
         **recipe,
     ):
@@ -116,9 +120,13 @@ class StoreFactory:
         servers, in place of `nodes` on the shared one. Other arguments are fields of `Recipe`.
         Several nodes have 4 shards by default.
         """
-        shards = shards or (4 if nodes > 1 or len(servers or ()) > 1 else self._shards)
-        shape = {"shards": shards, "layout": layout, "classifier_schema": classifier_schema}
+        default_shards, unused_schema = self._defaults
+        shards = shards or (4 if nodes > 1 or len(servers or ()) > 1 else default_shards)
         recipe = replace(SMALL, **recipe)
+        if classifier_schema is _DEFAULT:
+            is_used = recipe.etalons and Kind.CLASSIFIER in recipe.kinds
+            classifier_schema = CLASSIFIER_SCHEMA if is_used else unused_schema
+        shape = {"shards": shards, "layout": layout, "classifier_schema": classifier_schema}
         if servers:
             platform = PlatformStore(tuple(self.database(server) for server in servers), **shape)
             generate(platform, recipe)
@@ -155,10 +163,10 @@ class StoreFactory:
 
     def copy_of(self, build):
         """Returns a copy of the `Store` that `build(make_store)` makes. See `built_once`."""
-        saved, key = self._templates.saved_stores, (build, self._shards)
+        saved, key = self._templates.saved_stores, (build, self._defaults)
         if key not in saved:
             with ExitStack() as cleanup:
-                factory = StoreFactory(self._templates, self._tmp_path_factory, cleanup, self._shards)
+                factory = StoreFactory(self._templates, self._tmp_path_factory, cleanup, *self._defaults)
                 saved[key] = SavedStore(build(factory), factory, self._templates)
         return saved[key].restore(self)
 

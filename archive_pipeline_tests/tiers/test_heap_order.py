@@ -26,6 +26,8 @@ from archive_pipeline_tests.support.servers import QuickPostgres
 from archive_pipeline_tests.support.waiting import wait_until
 from archive_pipeline_tests.support.writes import Revision
 
+pytestmark = pytest.mark.no_classifiers
+
 PARTITION = "{schema}.record_vistory_p0"
 
 

@@ -12,6 +12,8 @@ from archive_pipeline_tests.support.history import copy_back, in_background, res
 from archive_pipeline_tests.support.payloads import record
 from archive_pipeline_tests.support.writes import Revision
 
+pytestmark = pytest.mark.no_classifiers
+
 EDITS = [Revision(data_b=record(n=n)) for n in range(6)]
 
 

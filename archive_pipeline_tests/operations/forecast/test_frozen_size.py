@@ -21,6 +21,8 @@ from archive_pipeline_tests.support.fitting import forecast
 from archive_pipeline_tests.support.history import Notices, in_archive, in_background
 from archive_pipeline_tests.support.writes import Revision
 
+pytestmark = pytest.mark.no_classifiers
+
 # The manual gives these tolerances.
 FILES, BOOKKEEPING = 0.15, 0.25
 ONE_SHARD = {"shards": 1, "kinds": (Kind.RECORD,)}

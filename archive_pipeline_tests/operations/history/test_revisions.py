@@ -15,6 +15,8 @@ from archive_pipeline_tests.support.store import query
 from archive_pipeline_tests.support.waiting import wait_until
 from archive_pipeline_tests.support.writes import Revision
 
+pytestmark = pytest.mark.no_classifiers
+
 
 def history(store, etalon, **parameters):
     with Session(store.properties) as session:

@@ -172,6 +172,7 @@ def test_the_archive_keeps_an_origins_facts_for_as_long_as_it_has_its_revisions(
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_a_shard_that_is_empty_for_a_reload_is_not_erased_without_its_own_flag(store):
     reloaded = store.add_etalon(3, shard=1)
     store.add_etalon(50)
@@ -189,6 +190,7 @@ def test_a_shard_that_is_empty_for_a_reload_is_not_erased_without_its_own_flag(s
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_it_erases_only_what_was_listed_when_asked_to(store):
     first, second = store.add_etalon(3), store.add_etalon(3)
     archive(store)
@@ -221,6 +223,7 @@ def test_it_vacuums_and_says_what_that_leaves(empty_store):
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_there_is_a_receipt_for_zero(store):
     never_archived = store.add_etalon(1)
     archive(store)
@@ -231,6 +234,7 @@ def test_there_is_a_receipt_for_zero(store):
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_past_its_limit_it_says_so_and_still_takes_what_was_named(store, monkeypatch):
     etalons = [store.add_etalon(3, shard=shard) for shard in (0, 1, 2, 2)]
     archive(store)

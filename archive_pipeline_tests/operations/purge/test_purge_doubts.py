@@ -35,6 +35,7 @@ def said(receipt):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seen_by", ["a first hold add", "a second hold add", "a run"])
+@pytest.mark.no_classifiers
 def test_a_hold_covers_the_survivor_of_its_merge_after_a_wipe_too(store, seen_by):
     held, survivor = store.add_etalon(3), store.add_etalon(3, shard=1)
     archive(store)
@@ -54,6 +55,7 @@ def test_a_hold_covers_the_survivor_of_its_merge_after_a_wipe_too(store, seen_by
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_a_hold_covers_a_loser_that_a_run_saw_in_it_though_both_are_wiped(store):
     held, loser = store.add_etalon(3), store.add_etalon(3)
     archive(store)
@@ -70,6 +72,7 @@ def test_a_hold_covers_a_loser_that_a_run_saw_in_it_though_both_are_wiped(store)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("merged", ["before the hold", "after it"])
+@pytest.mark.no_classifiers
 def test_a_hold_keeps_a_losers_dangling_relation_from_a_run_after_the_wipe_too(store, merged):
     held, loser = store.add_etalon(1), store.add_etalon(1)
     relation = store.add_etalon(3, kind="relation", leaves=loser)
@@ -89,6 +92,7 @@ def test_a_hold_keeps_a_losers_dangling_relation_from_a_run_after_the_wipe_too(s
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_a_held_loser_of_the_named_etalon_is_on_the_receipt(store):
     named, loser = store.add_etalon(3), store.add_etalon(3)
     archive(store)
@@ -102,6 +106,7 @@ def test_a_held_loser_of_the_named_etalon_is_on_the_receipt(store):
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_naming_a_loser_says_that_its_survivors_revisions_may_stay(store):
     named, survivor = store.add_etalon(3), store.add_etalon(3)
     archive(store)
@@ -126,6 +131,7 @@ def test_a_loser_whose_survivor_is_live_is_refused_though_nothing_of_it_is_archi
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_an_empty_shard_is_guarded_whichever_partition_its_history_is_in(store):
     """Most of what shard 1 archived has been merged away, and is live elsewhere."""
     left, stayed = store.add_etalon(30, shard=1), store.add_etalon(3, shard=1)
@@ -140,6 +146,7 @@ def test_an_empty_shard_is_guarded_whichever_partition_its_history_is_in(store):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("named", [False, True], ids=["all", "named"])
+@pytest.mark.no_classifiers
 def test_an_etalon_that_the_store_still_has_with_its_revisions_is_not_wiped(store, named):
     """A reload has brought back the etalons and the revisions, and not yet all of the origins."""
     live = store.add_etalon(3, shard=1)
@@ -155,6 +162,7 @@ def test_an_etalon_that_the_store_still_has_with_its_revisions_is_not_wiped(stor
 
 @pytest.mark.slow
 @pytest.mark.parametrize("statistics_of", ["an emptied partition", "the parent table"])
+@pytest.mark.no_classifiers
 def test_an_erased_value_cannot_be_read_from_the_planners_statistics(empty_store, statistics_of):
     store = empty_store
     store.configure("other")
@@ -210,6 +218,7 @@ def test_the_receipt_does_not_advise_wiping_what_a_hold_covers(store):
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_a_merged_relation_is_not_still_live(store):
     record = store.add_etalon(3)
     loser, survivor = (store.add_etalon(3, kind="relation", leaves=record) for _ in range(2))
@@ -219,6 +228,7 @@ def test_a_merged_relation_is_not_still_live(store):
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_the_receipt_has_the_time_of_the_erasure(store):
     wiped = store.add_etalon(3)
     archive(store)
@@ -233,6 +243,7 @@ def test_the_receipt_has_the_time_of_the_erasure(store):
     assert running.result(60).time >= still_there
 
 
+@pytest.mark.no_classifiers
 def test_holding_many_wiped_etalons_does_not_scan_the_archive_for_each(store, monkeypatch):
     with store.begin() as platform:
         etalons = [platform.add_etalon(2) for _ in range(20)]

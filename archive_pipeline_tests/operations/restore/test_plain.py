@@ -16,7 +16,7 @@ from archive_pipeline_tests.support.history import (
 from archive_pipeline_tests.support.proxy import COMMIT
 from archive_pipeline_tests.support.writes import Revision
 
-pytestmark = pytest.mark.usefixtures("by_heap")
+pytestmark = [pytest.mark.usefixtures("by_heap"), pytest.mark.no_classifiers]
 PLAIN_INSERT = b"WITH inserted AS"
 
 

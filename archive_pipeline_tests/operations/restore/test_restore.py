@@ -37,6 +37,7 @@ def test_archive_then_restore_gives_the_original(make_store, layout, place, node
     assert (row["mode"], row["status"], row["moved"]) == ("restore", "COMPLETED", archived.totals.moved)
 
 
+@pytest.mark.no_classifiers
 def test_an_origin_may_span_pages_and_batches(empty_store, monkeypatch):
     store = empty_store
     store.add_etalon(12)
@@ -98,6 +99,7 @@ def test_selectors_narrow_one_another(empty_store):
     assert store.live_revisions(person) == [3]
 
 
+@pytest.mark.no_classifiers
 def test_the_same_row_is_dropped_and_another_is_kept_and_named(empty_store):
     store = empty_store
     etalon = store.add_etalon(7)
@@ -120,6 +122,7 @@ def test_the_same_row_is_dropped_and_another_is_kept_and_named(empty_store):
     assert (counted(store), journal(store)[-1]["status"]) == (3, "FAILED")
 
 
+@pytest.mark.no_classifiers
 def test_later_columns_get_their_default_and_odd_types_come_back(empty_store):
     store = empty_store
     etalon = store.add_etalon(3)
@@ -147,6 +150,7 @@ def test_later_columns_get_their_default_and_odd_types_come_back(empty_store):
     ]
 
 
+@pytest.mark.no_classifiers
 def test_a_stopped_operation_starts_over_after_a_restore(empty_store):
     store = empty_store
     store.add_etalon(3)
@@ -158,6 +162,7 @@ def test_a_stopped_operation_starts_over_after_a_restore(empty_store):
 
 
 @pytest.mark.shards(4)
+@pytest.mark.no_classifiers
 def test_with_hold_the_revisions_stay_live(empty_store):
     store = empty_store
     one, other, unheld = (store.add_etalon(3, shard=shard) for shard in range(3))
@@ -170,6 +175,7 @@ def test_with_hold_the_revisions_stay_live(empty_store):
     assert [store.live_revisions(etalon) for etalon in (one, other, unheld)] == [[1, 2, 3], [1, 2, 3], [3]]
 
 
+@pytest.mark.no_classifiers
 def test_a_trigger_that_alters_revisions_fails_the_restore_with_nothing_lost(empty_store):
     store = empty_store
     etalon = store.add_etalon(3)
@@ -196,6 +202,7 @@ def test_it_reports_the_bytes_that_archiving_reported(store):
     assert restore(store).totals.bytes == archived.bytes > 0
 
 
+@pytest.mark.no_classifiers
 def test_each_batch_of_a_page_looks_for_needed_revisions(make_store):
     store = make_store(shards=1, etalons=0)
     etalon = store.add_etalon(4)
@@ -211,6 +218,7 @@ def test_each_batch_of_a_page_looks_for_needed_revisions(make_store):
     assert (report.status, store.archived_revisions(etalon)) == ("FAILED", [2, 3])
 
 
+@pytest.mark.no_classifiers
 def test_a_revision_is_restored_however_many_higher_ones_it_takes_to_cover_it(make_store):
     store = make_store(shards=1, etalons=0)
     years = [Revision(f"{year}-01-01", f"{year}-12-31 23:59:59.999") for year in range(1740, 2000)]

@@ -7,6 +7,8 @@ from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.history import adopt, copy_back, in_archive, restore, verify
 from archive_pipeline_tests.support.writes import Revision
 
+pytestmark = pytest.mark.no_classifiers
+
 EDIT = (
     "INSERT INTO {vistory} (id, origin_id, shard, revision, author) VALUES (gen_random_uuid(), %s, 0, %s, %s)"
 )

@@ -11,6 +11,8 @@ from archive_pipeline.store import blocks
 from archive_pipeline_tests.support.engine import archive
 from archive_pipeline_tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.no_classifiers
+
 ETALONS = 600
 SMALL_BLOCKS = {"etalon_block_size": 20, "archive_relations": False, "archive_classifications": False}
 

@@ -17,6 +17,8 @@ from archive_pipeline_tests.support.fitting import forecast
 from archive_pipeline_tests.support.writes import Revision
 from archive_pipeline_tests.timeline import model
 
+pytestmark = pytest.mark.no_classifiers
+
 _AS_THE_MODEL_READS = """
     SELECT o.etalon_id, o.id, v.revision, extract(epoch FROM v.valid_from) * 1000000,
            extract(epoch FROM v.valid_to) * 1000000, extract(epoch FROM v.create_date) * 1000000,

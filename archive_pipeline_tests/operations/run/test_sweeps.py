@@ -50,6 +50,7 @@ def test_both_ways_move_the_same(make_store, in_sweeps, monkeypatch, layout, lim
 
 
 @pytest.mark.slow
+@pytest.mark.no_classifiers
 def test_a_pass_reads_each_page_three_times_and_a_small_selection_only_its_own(make_store, make_server):
     server = make_server(shared_buffers="1MB")
     shape = {"shards": 1, "kinds": (Kind.RECORD,), "etalons": 1500, "revisions": 12, "payload_bytes": 500}
