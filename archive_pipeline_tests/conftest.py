@@ -34,7 +34,7 @@ from archive_pipeline.postgres.heap import Heap  # noqa: E402
 from archive_pipeline.selection import sweeps  # noqa: E402
 from archive_pipeline.store.scan import ScanStep  # noqa: E402
 from archive_pipeline.tiers import heap_order  # noqa: E402
-from archive_pipeline_tests.support import versions  # noqa: E402
+from archive_pipeline_tests.support import cores, versions  # noqa: E402
 from archive_pipeline_tests.support.commands import popen_cli  # noqa: E402
 from archive_pipeline_tests.support.factory import StoreFactory, Templates  # noqa: E402
 from archive_pipeline_tests.support.pgbouncer import PgBouncer  # noqa: E402
@@ -67,6 +67,23 @@ LONGEST = (
     "checks/test_publications.py",
     "docs/test_upgrade.py",
     "defs/test_second_location.py",
+)
+
+# These tests race against traffic, measure a server's load, or start many programs at once.
+# The others stay on one core: see support/cores.py.
+ON_ALL_CORES = (
+    "cli/test_demo.py",
+    "cold/test_ceph.py",
+    "defs",
+    "docs",
+    "faults/test_giving_way.py",
+    "faults/test_overlap.py",
+    "faults/test_slots.py",
+    "faults/test_traffic.py",
+    "gate",
+    "operations/compact/test_platform.py",
+    "operations/restore/test_platform.py",
+    "web",
 )
 
 RAM_DISK = "/dev/shm"
@@ -135,6 +152,29 @@ def _put_long_files_first(items):
 def pytest_xdist_auto_num_workers():
     """Tests often wait for a server or a timeout, so it takes two workers to keep a core busy."""
     return (os.cpu_count() or 1) * 2
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if (core := _own_core()) is not None:
+        needs_all = any(map(item.path.resolve().is_relative_to, _paths(ON_ALL_CORES)))
+        # Once a worker has ended, those that are left may all have the same core.
+        cores.run_on(cores.ALL if needs_all or _first_end(item.config).exists() else [core])
+
+
+def pytest_sessionfinish(session):
+    if _own_core() is not None:
+        _first_end(session.config).touch()
+
+
+def _own_core():
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0))
+    return cores.core_of(os.environ.get("PYTEST_XDIST_WORKER"), workers, cores.ALL)
+
+
+def _first_end(config):
+    """The file by which a worker tells the others that it has ended. Its directory is new in each run."""
+    return Path(config.option.basetemp).with_name("a-worker-has-ended")
 
 
 def pytest_collection_finish():
