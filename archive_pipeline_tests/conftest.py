@@ -96,7 +96,6 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Workers and commands inherit the variable. One that the user has set is kept, and `_checked`."""
-    config.addinivalue_line("markers", "no_classifiers: a store with no classifications lacks their schema")
     if "TMPDIR" not in os.environ and _ram_disk_is_usable():
         # The tests create and delete hundreds of files for each database.
         tempfile.tempdir = RAM_DISK

@@ -7,6 +7,8 @@ import pytest
 from archive_pipeline.cold.errors import TierFailure
 from archive_pipeline.errors import Refusal
 from archive_pipeline.fault_points import FaultPoint
+from archive_pipeline.journal.wiped_records import read_last_look
+from archive_pipeline.session.session import Session
 from archive_pipeline_tests.support.cold import assert_tidy, freeze, with_cold_tier
 from archive_pipeline_tests.support.engine import archive, journal
 from archive_pipeline_tests.support.factory import built_once
@@ -59,6 +61,12 @@ def test_a_file_that_was_not_deleted_is_reported_until_it_is(store, erase, cause
         receipt = erase(store, **({"on_site": sessions.append} if cause == "a stop" else {}))
 
     assert receipt.status == "FAILED" and str(store.file) in receipt.headline
+    if erase is purge:
+        # The old file still has the record, and a listing that finds no revision must not clear the alert.
+        assert str(store.file) in " ".join(purge(store, erase=False).notes)
+        with Session(store.properties) as session:
+            look = read_last_look(session.archive.journal).as_json()
+        assert look["erasable"] == look["found"] > 0
     findings = verify(store)
     assert findings.faults == {"undeleted_files": 1} and str(store.file) in findings.headline
     assert erase(store).status == "COMPLETED"
