@@ -345,6 +345,12 @@ def partitions_of_backfill(instance: dg.DagsterInstance, backfill_id: str) -> di
     }
 
 
+def launch_of_backfill(instance: dg.DagsterInstance, backfill_id: str) -> float | None:
+    """Returns when the backfill was launched, by the webserver's clock. Dagster has no other record of it."""
+    backfill = instance.get_backfill(backfill_id)
+    return backfill.backfill_timestamp if backfill else None
+
+
 def has_backfill_succeeded(instance: dg.DagsterInstance, backfill_id: str) -> bool:
     backfill = instance.get_backfill(backfill_id)
     return backfill is not None and backfill.status is BulkActionStatus.COMPLETED_SUCCESS

@@ -19,6 +19,7 @@ COUNT_TAG = "archive/count"
 FATE_TAG = "archive/fate"
 WAITING_TAG = "archive/waiting"
 PURPOSE_TAG = "archive/purpose"
+UNDO_TAG = "archive/undo"
 
 # Dagster sets these tags. The second is on the runs of a re-executed backfill, and names the original one.
 BACKFILL_TAG = "dagster/backfill"

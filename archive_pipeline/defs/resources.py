@@ -135,7 +135,8 @@ class Installation(dg.ConfigurableResource):  # type: ignore[type-arg]
     ) -> None:
         """Logs the text. The tables become metadata of the step's output or, if it fails, of its failure."""
         context.log.info(with_notes(headline, notes))
-        self._shown |= metadata | as_metadata(tables)
+        # The run's page cuts off a long list of entries, so the latest ones come first.
+        self._shown = metadata | self._shown | metadata | as_metadata(tables)
 
     def conclude(self, context: dg.OpExecutionContext, outcome: Outcome) -> None:
         """Shows an operation's outcome, tags the run with it, and fails the step if the operation failed."""

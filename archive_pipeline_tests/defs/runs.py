@@ -34,8 +34,8 @@ def re_execute(instance, run_id):
     return enqueue(run.job_name, instance, run.run_config, **lineage)()
 
 
-def materialize_range(instance, first, last, assets, configs, tags):
-    """Runs a range of partitions, as a backfill does. `configs` is by asset."""
+def materialize_range(instance, first, last, assets, configs, tags, parent=None):
+    """Runs a range of partitions, as a backfill does. `configs` is by asset. It re-executes any `parent`."""
     job = definitions().resolve_implicit_global_asset_job_def()
     subset = job.get_subset(asset_selection=set(map(AssetKey, assets)), asset_check_selection=set())
     tags = {"dagster/asset_partition_range_start": first, "dagster/asset_partition_range_end": last, **tags}
@@ -44,6 +44,8 @@ def materialize_range(instance, first, last, assets, configs, tags):
         subset,
         run_config=run_config,
         tags=tags,
+        parent_run_id=parent,
+        root_run_id=parent,
         asset_selection=set(map(AssetKey, assets)),
     )
     return execute_run(InMemoryJob(subset), run, instance).run_id

@@ -144,6 +144,18 @@ def test_max_minutes_counts_from_the_first_run_and_going_on_keeps_the_rule(locat
     assert [gist_of(instance, each)[1] for each in (first, second)] == ["stopped", "not begun"]
     assert any("Re-execute from failure" in entry.message for entry in instance.all_logs(second))
 
+    # A re-execution has its own time, though it inherits the backfill's tag.
+    again = materialize_range(
+        instance,
+        "org|3",
+        "org|3",
+        ["record_archive"],
+        {"record_archive": EAGER | {"max_minutes": 0.08}},
+        instance.get_run_by_id(second).tags | {"dagster/asset_partition_range_start": "org|3"},
+        parent=second,
+    )
+    assert gist_of(instance, again)[1] != "not begun"
+
     # Going on must not fall back on the default rule.
     live = len(located.live_rows())
     refused = materialize("org|0", "org|0", {"keep_multi_period": 1})

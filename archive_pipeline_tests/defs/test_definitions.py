@@ -59,6 +59,7 @@ def test_the_jobs_that_cannot_be_undone_say_so_first_and_have_a_filter(tmp_path)
     assert warned("Can't be undone while data.truncate is on.") == archiving
     tagged = {each.name for each in (*defs.jobs, *defs.schedules) if each.tags[PURPOSE_TAG] == "erase"}
     assert tagged == {*erasing, "operation_old_schedule"}
+    assert {job.name for job in defs.jobs if job.tags.get("archive/undo") == "never"} == erasing
     directory = defs.resolve_asset_graph().get(AssetKey("archive_jobs")).description
     [selection] = re.findall(r"\[erase]\(\.\./jobs\?selection=(.*?)\)", directory)
     assert set(unquote(selection).split(" or ")) == {f'name:"{name}"' for name in erasing}

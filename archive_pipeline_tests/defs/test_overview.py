@@ -37,7 +37,7 @@ def test_the_overview_follows_changes_and_the_report_agrees(make_store, instance
     [row] = (each.data for each in shown["last executions"].records)
     assert row["execution"].startswith(f"COMPLETED: archive. Revisions: {moved:,}. Size: ")
     assert row["execution"].endswith("Selection: all. Keeps: 1 revision, 0 days. Id: *first*.")
-    assert shown["wiped records"].startswith("No purge")
+    assert shown["wiped records"].startswith("Wiped records have not been counted")
 
     with Session(store.properties) as session:
         only_records = {"shards": 0, "archive_relations": False, "archive_classifications": False}

@@ -2,7 +2,15 @@
 
 import pytest
 
-from archive_pipeline_tests.defs.runs import enqueue, execute, failure_of, materialize_range, re_execute, tick
+from archive_pipeline_tests.defs.runs import (
+    add_backfill,
+    enqueue,
+    execute,
+    failure_of,
+    materialize_range,
+    re_execute,
+    tick,
+)
 from archive_pipeline_tests.support.engine import EAGER, journal
 
 JOB = "archive_revisions"
@@ -42,6 +50,20 @@ def test_a_run_that_was_queued_before_the_switch_is_refused_unless_it_is_dry(loc
     assert "when this was launched" in failure_of(instance, real())
     assert instance.get_run_by_id(dry()).is_success
     assert located.snapshot() == original
+
+
+@pytest.mark.slow
+def test_a_backfill_never_deletes_if_the_switch_came_before_its_first_run(located, instance):
+    original = located.snapshot()
+    tick("archive_partitions", instance)
+    run = add_backfill(instance, "early", {"record_archive": ["person|0"]}, {"record_archive": EAGER})
+    switch_on(located)
+    tick("archive_limits", instance)
+
+    assert "when this was launched" in failure_of(instance, run("person|0", "record_archive"))
+    assert located.snapshot() == original
+    late = add_backfill(instance, "late", {"record_archive": ["person|0"]}, {"record_archive": EAGER})
+    assert instance.get_run_by_id(late("person|0", "record_archive")).is_success
 
 
 @pytest.mark.slow

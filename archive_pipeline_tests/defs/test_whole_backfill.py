@@ -6,7 +6,14 @@ import pytest
 
 from archive_pipeline.errors import NOTHING_CHANGED, refuse_any
 from archive_pipeline.fault_points import FaultPoint
-from archive_pipeline_tests.defs.runs import add_backfill, error_of_backfill, failure_of, gist_of, tick
+from archive_pipeline_tests.defs.runs import (
+    add_backfill,
+    error_of_backfill,
+    failure_of,
+    gist_of,
+    materialize_range,
+    tick,
+)
 from archive_pipeline_tests.support.engine import archive
 
 pytestmark = pytest.mark.slow
@@ -79,6 +86,29 @@ def test_a_mistake_in_one_asset_refuses_the_run_of_another(located, instance, ok
     instance.add_dynamic_partitions("archive_pipeline_registries", ["persno"])
     run = add_backfill(instance, "some", {RECORDS: [records], CLASSIFICATIONS: [okved]}, configs)
     assert cause in failure_of(instance, run(okved, CLASSIFICATIONS))
+    assert not located.archived_rows()
+
+
+def test_a_refused_backfill_keeps_its_rule_releases_no_other_and_holds_for_a_re_execution(
+    located, instance, okved
+):
+    instance.add_dynamic_partitions("archive_pipeline_registries", ["persno"])
+    no_window = add_backfill(
+        instance, "first", {RECORDS: [PERSON]}, {RECORDS: KEEP_5 | {"window": "at night"}}
+    )
+    assert "is not a window" in failure_of(instance, no_window(PERSON, RECORDS))
+    typo = add_backfill(
+        instance, "typo", {RECORDS: [PERSON, "persno|0"]}, {RECORDS: {"keep_single_period": 10}}
+    )
+    assert "no registry 'persno'" in failure_of(instance, typo(PERSON, RECORDS))
+
+    defaults = add_backfill(instance, "defaults", {RECORDS: [PERSON], CLASSIFICATIONS: [okved]}, {})
+    refused = defaults(okved, CLASSIFICATIONS)
+    assert "The backfill first did not finish" in failure_of(instance, refused)
+    again = materialize_range(
+        instance, okved, okved, [CLASSIFICATIONS], {}, {"dagster/backfill": "defaults"}, parent=refused
+    )
+    assert failure_of(instance, again) == failure_of(instance, refused)
     assert not located.archived_rows()
 
 

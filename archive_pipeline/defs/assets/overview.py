@@ -130,9 +130,10 @@ def _executions(title: str, executions: list[ExecutionRecord], waits: dict[int, 
             "Keeps": wording.keeps_of(each),
             "Id": each.operation_id,
         }
+        message = each.exit_message.partition("\n")[0]
         sentences = [
             f"{status}: {wording.mode_of(each)}{name}.",
-            each.exit_message.partition("\n")[0],
+            message and f"{message.rstrip('.:')}.",
             *(f"{word}: {value}." for word, value in facts.items() if value),
         ]
         return [_moment(each.start_time), " ".join(filter(None, sentences))]

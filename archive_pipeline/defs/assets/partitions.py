@@ -189,11 +189,11 @@ class Backfill:
         ]
 
     def first_run_started(self, session: Session) -> datetime | None:
-        """Returns when the backfill's first run began, or None for a run that is in no backfill.
+        """Returns when the backfill's first run began, or None for a run that was launched alone.
 
         The time is by the database's clock. Dagster's own is by the clock of that run's host.
         """
-        if (backfill_id := self.context.run.tags.get(BACKFILL_TAG)) is None:
+        if (backfill_id := self.context.run.tags.get(BACKFILL_TAG)) is None or self.context.run.parent_run_id:
             return None
         now = session.retry_or_refuse(session.now).isoformat()
         return datetime.fromisoformat(

@@ -28,8 +28,8 @@ STOPPED_BACKFILL_NOTE = (
     "right. If the config has a window, do that while the window is open."
 )
 _FAILED = (
-    "Remove the cause. Then choose Re-execute from failure in the menu at the top right, or materialize the "
-    "partitions again if the config must change."
+    "If the config must change, materialize the partitions again. Otherwise remove the cause, and choose "
+    "Re-execute from failure in the menu at the top right."
 )
 _BACKFILLS_LOOKED_AT = 20
 _MOST_REASONS = 5
@@ -85,10 +85,11 @@ def refuse_a_dropped_rule(shares: Sequence[Backfill], settings: Settings) -> Non
     )
 
 
-def remember_rules(shares: Sequence[Backfill]) -> None:
-    """Stores the rules of a backfill's assets, and notes which unfinished backfills it continues.
+def remember_rules(shares: Sequence[Backfill], *, is_accepted: bool) -> None:
+    """Stores the rules of a backfill's assets. A refused backfill is unfinished too, so its rules count.
 
-    An earlier rule loses the shared partitions if the new config sets all its parameters.
+    Only an accepted one continues earlier ones. An earlier rule then loses the shared partitions, if the new
+    config sets all its parameters.
     """
     instance, run = shares[0].context.instance, shares[0].context.run
     launch, defaults = (run.tags.get(BACKFILL_TAG), run.run_id), Parameters().model_dump()
@@ -98,9 +99,10 @@ def remember_rules(shares: Sequence[Backfill]) -> None:
         typed = next((share.typed for share in shares if share.grid is grid), {})
         rules = []
         for each in _unfinished_rules(instance, grid):
-            if any({*left} & {*targets.get(asset, ())} for asset, left in (each.left or {}).items()):
+            shared = ({*left} & {*targets.get(asset, ())} for asset, left in (each.left or {}).items())
+            if is_accepted and any(shared):
                 each = replace(each, continued_by=[*each.continued_by, launch])
-            if each.rule.keys() <= typed.keys():
+            if is_accepted and each.rule.keys() <= typed.keys():
                 each = replace(each, partitions=sorted({*each.partitions} - {*keys}))
             rules.append(each)
         rule = {
@@ -116,10 +118,12 @@ def _refusal_text(
 ) -> str:
     had, default = map(json.dumps, (earlier.rule[name], fallback))
     more = f" and {len(partitions) - 1:,} more partitions" if partitions[1:] else ""
+    # Only a run's own events show that it finished.
+    state = "did not finish" if earlier.backfill_id else "did not finish or was deleted"
     return (
-        f"The {earlier} did not finish, and it had `{name}: {had}` for {partitions[0]}{more}. This config "
-        f"does not set {name}, and would use {default}. To continue with the same config, open that one and "
-        f"re-execute it. Or set {name} in the config of {grid.asset}."
+        f"The {earlier} {state}, and it had `{name}: {had}` for {partitions[0]}{more}. This config does not "
+        f"set {name}, so it would use {default}, also if you re-execute it later. To continue with the "
+        f"earlier config, open that one and re-execute it. Or set {name} in the config of {grid.asset}."
     )
 
 

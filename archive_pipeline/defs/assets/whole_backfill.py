@@ -29,10 +29,12 @@ class WholeBackfill:
     def __init__(self, own: Backfill) -> None:
         self._own, self._instance, run = own, own.context.instance, own.context.run
         backfill_id = run.tags.get(BACKFILL_TAG)
-        # A re-executed run may inherit the tag. It was launched alone, after the backfill had its verdict.
+        # A re-executed run inherits the tag until the backfill ends. It was launched alone, so it needs a
+        # verdict of its own. But a refusal has said that the backfill changes nothing, and holds for it too.
+        is_alone = run.parent_run_id and not internals.stored(self._instance, [f"refused/{backfill_id}"])
         self._targets = (
             internals.partitions_of_backfill(self._instance, backfill_id)
-            if backfill_id and not run.parent_run_id
+            if backfill_id and not is_alone
             else {}
         )
         self._knows_all_runs = bool(self._targets) or backfill_id is None
@@ -58,13 +60,14 @@ class WholeBackfill:
             return
         problems: list[str] = []
         is_dry = self._own.is_dry_run
+        if not is_dry:
+            remember_rules(self._shares, is_accepted=False)
         for share in self._shares:
             with self._noting_refusal(share, problems):
                 share.parameters()
         refuse_any(problems or ([] if is_dry else self._forgotten_assets()))
         if not is_dry:
             refuse_a_dropped_rule(self._shares, session.settings)
-            remember_rules(self._shares)
         for share in self._shares:
             with self._noting_refusal(share, problems):
                 share.refuse_unknown_scopes(session)
@@ -80,6 +83,8 @@ class WholeBackfill:
                     check_operation(session, share.parameters(), share.partitions)
         refuse_any(problems)
         if not self._verdicts():
+            if not self._own.is_dry_run:
+                remember_rules(self._shares, is_accepted=True)
             internals.store(self._instance, self._accepted_key, True)
         self._repeat_refusal()
 

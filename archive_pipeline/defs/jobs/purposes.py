@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import dagster as dg
 
-from archive_pipeline.defs.names import GROUP, OURS_TAG, PURPOSE_TAG
+from archive_pipeline.defs.names import GROUP, OURS_TAG, PURPOSE_TAG, UNDO_TAG
 from archive_pipeline.execution.operation import AnyOperation, Effect
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.settings.system import Key
@@ -37,7 +37,9 @@ class Purpose(StrEnum):
     def job_tags(self) -> dict[str, str]:
         # These are a job's `tags`, because a run that is launched from the UI doesn't get its `run_tags`.
         # A deployment's automatic retry must plan anew: the failed run's execution is closed in the journal.
-        return {OURS_TAG: "true", PURPOSE_TAG: self.value, "dagster/retry_strategy": "ALL_STEPS"}
+        tags = {OURS_TAG: "true", PURPOSE_TAG: self.value, "dagster/retry_strategy": "ALL_STEPS"}
+        # The Launchpad shows a job's tags, and not its description.
+        return tags | {UNDO_TAG: "never"} if self is Purpose.ERASE else tags
 
     def describe(self, description: str | None) -> str:
         """Returns the description of a job or a schedule. It begins with the warning, if there is one."""

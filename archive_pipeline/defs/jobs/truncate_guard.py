@@ -26,10 +26,15 @@ def refuse_unless_meant_to_delete(context: dg.OpExecutionContext, properties: Pa
             return
         cause = "It repeats a run that did not delete."
     else:
-        # A backfill's runs were all asked for when its first one was.
+        # A backfill's runs were all asked for before its first one was created.
         backfill_id = run.tags.get(BACKFILL_TAG)
         first_run_id = _runs_of(instance, backfill_id, limit=1)[0] if backfill_id else run.run_id
-        if _was_on(instance, properties, first_run_id):
+        launches = [internals.launch_of(instance, first_run_id, SYSTEM_PARAMETERS)]
+        # The daemon creates that run some time after the backfill's launch. This second time is by another
+        # host's clock, so it can only add a refusal.
+        if backfill_id and (moment := internals.launch_of_backfill(instance, backfill_id)):
+            launches.append((moment, dg.AssetRecordsFilter(SYSTEM_PARAMETERS, before_timestamp=moment)))
+        if all(_was_on(instance, properties, *launch) for launch in launches):
             return
         cause = "As far as we know, it was off when this was launched."
     raise Refusal(
@@ -45,9 +50,10 @@ def _runs_of(instance: dg.DagsterInstance, backfill_id: str, limit: int | None =
     return [record.dagster_run.run_id for record in records]
 
 
-def _was_on(instance: dg.DagsterInstance, properties: Path, launched_run_id: str) -> bool:
-    """Returns whether truncate, which is on now, was already on when that run was launched."""
-    moment, earlier = internals.launch_of(instance, launched_run_id, SYSTEM_PARAMETERS)
+def _was_on(
+    instance: dg.DagsterInstance, properties: Path, moment: float, earlier: dg.AssetRecordsFilter
+) -> bool:
+    """Returns whether truncate, which is on now, was on at that moment. `earlier` selects older events."""
     # The ctime, unlike the time of modification, also moves when an older file or a link is put in its place.
     if max(properties.stat().st_ctime, properties.lstat().st_ctime) < moment:
         return True

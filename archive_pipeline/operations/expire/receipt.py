@@ -147,7 +147,7 @@ class ExpireReceipt(Receipt):
         selectors = self._selectors
         return [
             cutoff,
-            f"Only {in_words(selectors)} are selected. The rest of the archive stays." if selectors else "",
+            f"Selection: {in_words(selectors)}. The rest of the archive stays." if selectors else "",
             self._backdating_remark(),
             *staying,
             self._live_remark(),

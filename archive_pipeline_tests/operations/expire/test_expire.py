@@ -74,7 +74,7 @@ def test_what_is_not_named_stays_in_both_tiers(make_store):
             expire(store, **typo)
     erased = expire(store, registries="person")
     assert erased.revisions == 4 and untouched() == etalons.keys() - {"person", "works_for"}
-    assert "Only registries person are selected" in erased.headline and "knew" in " ".join(erased.notes)
+    assert "Selection: registries person." in erased.headline and "knew" in " ".join(erased.notes)
     assert journal(store)[-1]["parameters"]["registries"] == ["person"]
 
     assert expire(store, classifiers="okpd").revisions == 2
