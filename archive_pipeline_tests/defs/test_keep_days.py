@@ -33,7 +33,7 @@ def test_a_backfill_falls_back_on_it_unless_an_unfinished_one_had_more(located, 
 
     tick("archive_partitions", instance)
     backfill({"keep_days": 90, "max_minutes": 1e-9})
-    assert "does not set keep_days, and would use 30" in failure_of(instance, backfill({"keep_days": None}))
+    assert "does not set keep_days, so it would use 30" in failure_of(instance, backfill({"keep_days": None}))
 
     located.configure(extra={"data.keep.days": 90})
     assert instance.get_run_by_id(backfill({})).is_success

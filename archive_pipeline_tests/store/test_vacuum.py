@@ -21,7 +21,7 @@ def test_only_partitions_that_lost_rows_are_vacuumed_and_none_is_truncated(empty
     assert store.live_revisions(etalon) == [3]
     assert store.query(VACUUMED) == [("record_vistory_p0",)]
     assert store.value(pages) == before > 8192
-    assert any("Only `archive-pipeline compact` returns it" in note for note in report.notes)
+    assert any("compact` must connect as the tables' owner" in note for note in report.notes)
 
 
 def test_a_locked_partition_is_skipped_with_a_note(empty_store):
