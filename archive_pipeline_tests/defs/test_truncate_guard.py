@@ -74,6 +74,13 @@ def test_another_edit_of_the_file_does_not_stop_a_queued_run(located, instance):
     switch_on(located, **{"data.threads": 2})
     assert instance.get_run_by_id(queued()).is_success
 
+    # No tick sees that truncate was off when the next one was launched.
+    tick("archive_limits", instance)
+    located.configure(extra={"data.truncate": False, "data.threads": 2})
+    queued = enqueue(JOB, instance, ONE_PASS)
+    switch_on(located, **{"data.threads": 2})
+    assert "when this was launched" in failure_of(instance, queued())
+
 
 @pytest.mark.shards(4)
 @pytest.mark.slow

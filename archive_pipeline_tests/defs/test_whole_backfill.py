@@ -112,6 +112,22 @@ def test_a_refused_backfill_keeps_its_rule_releases_no_other_and_holds_for_a_re_
     assert not located.archived_rows()
 
 
+def test_refused_backfills_block_neither_the_advised_re_execution_nor_a_later_one(located, instance, okved):
+    def launch(backfill_id, config, keys=(PERSON,)):
+        return add_backfill(instance, backfill_id, {RECORDS: keys}, {RECORDS: config})(PERSON, RECORDS)
+
+    located.configure(extra={"data.truncate": "flase"})
+    assert "flase" in failure_of(instance, launch("first", KEEP_5 | {"keep_days": 0}, [PERSON, ORG]))
+    located.configure()
+    other_rule = launch("second", {"keep_multi_period": 20})
+    assert "The backfill first did not finish" in failure_of(instance, other_rule)
+
+    tags = {"dagster/root_backfill_id": "first"}
+    repeated = materialize_range(instance, PERSON, PERSON, [RECORDS], {RECORDS: KEEP_5}, tags)
+    assert gist_of(instance, repeated)[1] == "completed"
+    assert gist_of(instance, launch("defaults", {"vacuum": False}))[1] == "completed"
+
+
 def test_a_pass_never_says_that_nothing_was_changed(located, instance, okved, inject):
     """A Celery worker makes checks of its own, when other passes may have moved rows."""
     inject(FaultPoint.PASS_BEGINS, lambda *_: refuse_any(["The store has 8 shards."]))

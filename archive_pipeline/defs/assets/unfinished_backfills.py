@@ -10,7 +10,7 @@ import dagster as dg
 
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.assets.partitions import GRIDS, Backfill, Grid
-from archive_pipeline.defs.names import BACKFILL_TAG, MODE_TAG
+from archive_pipeline.defs.names import BACKFILL_TAG, MODE_TAG, ROOT_BACKFILL_TAG
 from archive_pipeline.errors import refuse_any
 from archive_pipeline.journal.executions import Mode
 from archive_pipeline.settings.parameters import RULE_PARAMETERS, Parameters
@@ -48,6 +48,7 @@ class _BackfillRule:
     left: dict[str, list[str]] | None = None
     # The backfill's id and the run's id of each later launch that took on some of those partitions.
     continued_by: list[tuple[str | None, str]] = field(default_factory=list)
+    is_accepted: bool = True
 
     def __str__(self) -> str:
         return f"backfill {self.backfill_id}" if self.backfill_id else f"run {self.run_id}"
@@ -75,10 +76,14 @@ def refuse_a_dropped_rule(shares: Sequence[Backfill], settings: Settings) -> Non
     told to keep. Silently adopting the earlier rule would be no safer: it may keep less than the defaults.
     """
     fallbacks = Parameters().resolved(settings).model_dump()
+    run = shares[0].context.run
+    # A refusal advises a re-execution, so the refused backfill's own rule must not block one.
+    is_repeated = run.parent_run_id or ROOT_BACKFILL_TAG in run.tags
     refuse_any(
         _refusal_text(share.grid, earlier, name, fallbacks[name], shared)
         for share in shares
         for earlier in _unfinished_rules(share.context.instance, share.grid)
+        if earlier.is_accepted or not is_repeated
         if (shared := sorted({*earlier.partitions} & {*share.keys}))
         for name in earlier.rule
         if share.typed.get(name) is None and earlier.rule[name] != fallbacks[name]
@@ -88,8 +93,8 @@ def refuse_a_dropped_rule(shares: Sequence[Backfill], settings: Settings) -> Non
 def remember_rules(shares: Sequence[Backfill], *, is_accepted: bool) -> None:
     """Stores the rules of a backfill's assets. A refused backfill is unfinished too, so its rules count.
 
-    Only an accepted one continues earlier ones. An earlier rule then loses the shared partitions, if the new
-    config sets all its parameters.
+    Only an accepted one continues earlier ones. Their rules then lose the shared partitions, since
+    `refuse_a_dropped_rule` has found that the new config drops none of them.
     """
     instance, run = shares[0].context.instance, shares[0].context.run
     launch, defaults = (run.tags.get(BACKFILL_TAG), run.run_id), Parameters().model_dump()
@@ -102,13 +107,13 @@ def remember_rules(shares: Sequence[Backfill], *, is_accepted: bool) -> None:
             shared = ({*left} & {*targets.get(asset, ())} for asset, left in (each.left or {}).items())
             if is_accepted and any(shared):
                 each = replace(each, continued_by=[*each.continued_by, launch])
-            if is_accepted and each.rule.keys() <= typed.keys():
+            if is_accepted:
                 each = replace(each, partitions=sorted({*each.partitions} - {*keys}))
             rules.append(each)
         rule = {
             name: typed[name] for name in RULE_PARAMETERS if typed.get(name, defaults[name]) != defaults[name]
         }
-        rules.append(_BackfillRule(*launch, rule, keys, targets))
+        rules.append(_BackfillRule(*launch, rule, keys, targets, is_accepted=is_accepted))
         binding = [asdict(each) for each in rules if each.rule and each.partitions]
         internals.store(instance, _storage_key(grid), binding)
 

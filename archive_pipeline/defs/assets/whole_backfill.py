@@ -46,6 +46,9 @@ class WholeBackfill:
         """Surrounds the step's planning. A refusal from before the acceptance refuses every other step."""
         try:
             self._repeat_refusal()
+            # The rules are stored before anything can refuse, even the reading of the settings.
+            if not (self._own.is_dry_run or self._verdicts()):
+                remember_rules(self._shares, is_accepted=False)
             yield
         except Refusal as refusal:
             if not self._verdicts():
@@ -55,13 +58,11 @@ class WholeBackfill:
             raise Refusal(f"{cause_of(refusal)}\n{_ONLY_THIS_STEP}") from None
 
     def check(self, session: Session) -> None:
-        """Refuses a config or a selection that is wrong for any asset, and records the rules."""
+        """Refuses a config or a selection that is wrong for any asset."""
         if self._verdicts():
             return
         problems: list[str] = []
         is_dry = self._own.is_dry_run
-        if not is_dry:
-            remember_rules(self._shares, is_accepted=False)
         for share in self._shares:
             with self._noting_refusal(share, problems):
                 share.parameters()

@@ -138,7 +138,7 @@ def _start_share(backfill: Backfill, installation: Installation) -> ArchivePlan:
             whole.check(session)
             parameters = backfill.parameters()
             if session.settings.truncate and not parameters.dry_run:
-                refuse_unless_meant_to_delete(context, session.settings.path)
+                refuse_unless_meant_to_delete(context, session.settings)
         except Refusal as refusal:
             journal_refusal(session, launch, backfill.config, refusal)
             raise
@@ -170,7 +170,7 @@ def _start(context: dg.OpExecutionContext, installation: Installation, config: P
         else:
             parameters = Parameters.parse(given)
         if session.settings.truncate and not parameters.dry_run and may_be_stale:
-            refuse_unless_meant_to_delete(context, session.settings.path)
+            refuse_unless_meant_to_delete(context, session.settings)
     except Refusal as refusal:
         journal_refusal(session, launch, asked, refusal)
         raise

@@ -3,21 +3,19 @@
 A re-execution, a queued run and the later runs of a backfill were asked for earlier, maybe to archive.
 """
 
-from pathlib import Path
-
 import dagster as dg
 
 from archive_pipeline.defs import internals
 from archive_pipeline.defs.names import BACKFILL_TAG, ROOT_BACKFILL_TAG, SYSTEM_PARAMETERS
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.journal.executions import Mode
-from archive_pipeline.settings.system import Key
+from archive_pipeline.settings.system import Key, Settings, shown_parameters
 
 # The output of the step `plan` has the operation's mode under this key of its metadata.
 MODE_METADATA = "mode"
 
 
-def refuse_unless_meant_to_delete(context: dg.OpExecutionContext, properties: Path) -> None:
+def refuse_unless_meant_to_delete(context: dg.OpExecutionContext, settings: Settings) -> None:
     instance, run = context.instance, context.run
     if run.root_run_id or ROOT_BACKFILL_TAG in run.tags:
         repeated = [run.root_run_id] if run.root_run_id else _runs_of(instance, run.tags[ROOT_BACKFILL_TAG])
@@ -34,7 +32,7 @@ def refuse_unless_meant_to_delete(context: dg.OpExecutionContext, properties: Pa
         # host's clock, so it can only add a refusal.
         if backfill_id and (moment := internals.launch_of_backfill(instance, backfill_id)):
             launches.append((moment, dg.AssetRecordsFilter(SYSTEM_PARAMETERS, before_timestamp=moment)))
-        if all(_was_on(instance, properties, *launch) for launch in launches):
+        if all(_was_on(instance, settings, *launch) for launch in launches):
             return
         cause = "As far as we know, it was off when this was launched."
     raise Refusal(
@@ -51,16 +49,18 @@ def _runs_of(instance: dg.DagsterInstance, backfill_id: str, limit: int | None =
 
 
 def _was_on(
-    instance: dg.DagsterInstance, properties: Path, moment: float, earlier: dg.AssetRecordsFilter
+    instance: dg.DagsterInstance, settings: Settings, moment: float, earlier: dg.AssetRecordsFilter
 ) -> bool:
     """Returns whether truncate, which is on now, was on at that moment. `earlier` selects older events."""
     # The ctime, unlike the time of modification, also moves when an older file or a link is put in its place.
-    if max(properties.stat().st_ctime, properties.lstat().st_ctime) < moment:
+    if max(settings.path.stat().st_ctime, settings.path.lstat().st_ctime) < moment:
         return True
-    # The edit may have been to another key, such as a thread limit.
-    shown = instance.fetch_materializations(earlier, 1)
-    return any(
-        record.asset_materialization.metadata[Key.TRUNCATE.short_name].value == "true"
-        for record in shown.records
-        if record.asset_materialization and Key.TRUNCATE.short_name in record.asset_materialization.metadata
-    )
+    # The edit may have been to another key, such as a thread limit. If none of those differs, truncate itself
+    # may have been off for a while that no sensor saw.
+    now = {key.short_name: value for key, value in shown_parameters(settings).items()}
+    for record in instance.fetch_materializations(earlier, 1).records:
+        assert record.asset_materialization
+        shown = {name: entry.value for name, entry in record.asset_materialization.metadata.items()}
+        differs = any(shown.get(name, value) != value for name, value in now.items())
+        return shown.get(Key.TRUNCATE.short_name) == "true" and differs
+    return False

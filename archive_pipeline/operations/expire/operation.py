@@ -52,8 +52,7 @@ class ExpireOptions(ArchiveScopeOptions, ScheduledErasureOptions):
 
     def is_confirmed_by(self, words: str) -> bool:
         # Two names may differ only in their letter case, so the words must have them exactly.
-        spaced = f" {' '.join(words.split())} "
-        has_names = all(f" {','.join(names)} " in spaced for names in self.scopes.values())
+        has_names = all({*",".join(names).split()} <= {*words.split()} for names in self.scopes.values())
         return has_names and super().is_confirmed_by(words)
 
     def beyond(self, confirmed: Self) -> dict[str, str]:

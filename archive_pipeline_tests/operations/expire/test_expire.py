@@ -98,6 +98,7 @@ def test_erase_for_good_names_the_selection():
         retention(classifiers="okved")
     with pytest.raises(Refusal, match=r"registries Person,org older than 365 days$"):
         retention("history of registries person,org older than 365 days", registries="Person,org")
+    assert retention("history of registries a  b older than 365 days", registries="a  b")
     assert retention("History of registries  Person older than 365 days.", registries="Person")
 
 
