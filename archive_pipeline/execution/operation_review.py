@@ -7,6 +7,7 @@ that edit an operation refuse them, and `check` reports them.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import cache, partial
 
 from archive_pipeline.errors import Refusal, cause_of
 from archive_pipeline.execution.operations_file import NamedOperation
@@ -17,6 +18,7 @@ from archive_pipeline.selection.scopes import select, unknown_shards
 from archive_pipeline.session.session import Session
 from archive_pipeline.settings.system import Key
 from archive_pipeline.settings.window import Window
+from archive_pipeline.store.scopes import names_of
 
 _DAY = timedelta(days=1)
 # In a year the clocks of every zone make all their changes.
@@ -32,16 +34,36 @@ class Review:
     notes: list[str] = field(default_factory=list)
 
 
-def review_operation(session: Session, operation: NamedOperation, *, with_store: bool = True) -> Review:
-    """Reviews the operation's schedule and, `with_store`, what it selects. Each sentence names it."""
-    review = review_schedule(operation, datetime.now(UTC))
-    if with_store:
-        review.problems += _selection_problems(session, operation)
-    subject = f"operation {operation.name!r}: "
-    return Review(
-        [subject + problem for problem in review.problems],
-        [subject + note for note in review.notes] + operation.unmet_needs(session.settings),
-    )
+class Reviewer:
+    """Reviews operations. It scans the live store for its names at most once, however many there are."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._known_names = session, cache(partial(names_of, session.store))
+
+    def review(self, operation: NamedOperation, *, with_store: bool = True) -> Review:
+        """Reviews the operation's schedule and, `with_store`, what it selects. Each sentence names it."""
+        review = review_schedule(operation, datetime.now(UTC))
+        if with_store:
+            review.problems += self._selection_problems(operation)
+        subject = f"operation {operation.name!r}: "
+        return Review(
+            [subject + problem for problem in review.problems],
+            [subject + note for note in review.notes] + operation.unmet_needs(self._session.settings),
+        )
+
+    def _selection_problems(self, operation: NamedOperation) -> list[str]:
+        """Returns the refusals that a run would get for the shards and scopes that it names."""
+        shards, registries, classifiers = map(operation.values.get, ("shards", "registries", "classifiers"))
+        in_archive = operation.job != Mode.ARCHIVE and Key.ARCHIVE_NODES in operations()[operation.job].needs
+        problems = unknown_shards(self._session, shards or (), in_archive=in_archive)
+        if registries or classifiers:
+            try:
+                # With no shard to visit, this only looks up the names.
+                kinds = [Kind.CLASSIFIER if classifiers else Kind.RECORD]
+                select(self._session, kinds, (), registries, classifiers, known_names=self._known_names)
+            except Refusal as refusal:
+                problems += cause_of(refusal).splitlines()
+        return problems
 
 
 def review_schedule(operation: NamedOperation, now: datetime) -> Review:
@@ -87,17 +109,3 @@ def _firings(operation: NamedOperation, window: Window, now: datetime) -> Iterat
         closes = window.closes_at(moment)
         yield firing, closes is not None
         firing = operation.next_firing(closes or closed.closes_at(moment) or moment + timedelta(minutes=1))
-
-
-def _selection_problems(session: Session, operation: NamedOperation) -> list[str]:
-    """Returns the refusals that a run would get for the shards, registries and classifiers that it names."""
-    shards, registries, classifiers = map(operation.values.get, ("shards", "registries", "classifiers"))
-    in_archive = operation.job != Mode.ARCHIVE and Key.ARCHIVE_NODES in operations()[operation.job].needs
-    problems = unknown_shards(session, shards or (), in_archive=in_archive)
-    if registries or classifiers:
-        try:
-            # With no shard to visit, this only looks up the names.
-            select(session, [Kind.CLASSIFIER if classifiers else Kind.RECORD], (), registries, classifiers)
-        except Refusal as refusal:
-            problems += cause_of(refusal).splitlines()
-    return problems

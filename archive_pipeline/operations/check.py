@@ -13,7 +13,7 @@ from archive_pipeline.checks import preflight
 from archive_pipeline.checks.disk import disk_needs
 from archive_pipeline.checks.preflight import LIVE_PRIVILEGES, mode_of
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
-from archive_pipeline.execution.operation_review import review_operation
+from archive_pipeline.execution.operation_review import Reviewer
 from archive_pipeline.execution.operations_file import NamedOperation, load_operations
 from archive_pipeline.gate.pause import current_pause
 from archive_pipeline.gate.throttle import unseen_replicas_notes
@@ -98,9 +98,10 @@ def check_installation(session: Session) -> Checkup:
         with findings.collecting():
             _check_wal(findings, session, [*session.store.databases, *archive_databases], retained_mb)
     # The operations and the tier come last, because some checks above are skipped once there is a problem.
+    reviewer = Reviewer(session)
     for operation in operations.values():
         with findings.collecting():
-            review = review_operation(session, operation, with_store=store_known and archive_reached)
+            review = reviewer.review(operation, with_store=store_known and archive_reached)
             findings.problems += review.problems
             findings.notes += review.notes
     _check_tier(findings, session, partitions)

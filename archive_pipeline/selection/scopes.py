@@ -1,8 +1,9 @@
 """Checks what an operator named, and turns it into shards, names, etalon ids and the rule to apply."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from uuid import UUID
 
 from pydantic import Field
@@ -73,11 +74,13 @@ def select(
     *,
     partitions: Partitions | None = None,
     writes: Sequence[str] = (),
+    known_names: Callable[[Kind], set[str]] | None = None,
 ) -> Selection:
     """Resolves the named shards and scopes into a `Selection`.
 
     Refuses an unknown name or shard, and a store on which we lack a privilege. `writes` are the privileges
-    that the operation needs on the vistory partitions, beyond reading.
+    that the operation needs on the vistory partitions, beyond reading. Finding the store's names takes a
+    scan, so a caller with several selections gives a cached `names_of` as `known_names`.
     """
     store, notes = session.store, []
     if Kind.CLASSIFIER in kinds and Kind.CLASSIFIER not in store.catalog.kinds:
@@ -105,9 +108,10 @@ def select(
         Kind.CLASSIFIER: bool(classifiers),
     }
     refuse_any(live_problems(session, chosen, writes) or _lookup_problems(session, looked_up))
+    known_names = known_names or partial(names_of, store)
     refuse_any(
-        _unknown_names(session, Kind.RECORD, "registries", registries)
-        + _unknown_names(session, Kind.CLASSIFIER, "classifiers", classifiers)
+        _unknown_names(known_names, Kind.RECORD, "registries", registries)
+        + _unknown_names(known_names, Kind.CLASSIFIER, "classifiers", classifiers)
     )
 
     types = relation_scopes(store) if Kind.RELATION in kinds else {}
@@ -166,8 +170,10 @@ def _lookup_problems(session: Session, looked_up: Mapping[Kind, bool]) -> list[s
     ]
 
 
-def _unknown_names(session: Session, kind: Kind, parameter: str, named: Sequence[str] | None) -> list[str]:
-    known = names_of(session.store, kind) if named else set()
+def _unknown_names(
+    known_names: Callable[[Kind], set[str]], kind: Kind, parameter: str, named: Sequence[str] | None
+) -> list[str]:
+    known = known_names(kind) if named else set()
     return [
         f"{parameter}: the store has no {name!r}. {nearest(name, known)}"
         for name in named or ()

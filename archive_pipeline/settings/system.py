@@ -252,6 +252,11 @@ def shown_parameters(settings: Settings) -> dict[Key, str]:
     }
 
 
+def shown_by_short_name(settings: Settings) -> dict[str, str]:
+    """Returns `shown_parameters` as the asset archive_system_parameters has them in its metadata."""
+    return {key.short_name: value for key, value in shown_parameters(settings).items()}
+
+
 class SettingsReader:
     """Reads and checks the values of a properties file, and collects their problems.
 

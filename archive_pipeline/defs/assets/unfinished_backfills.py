@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -68,6 +68,17 @@ class _BackfillRule:
         }
         return replace(self, left={asset: keys for asset, keys in left.items() if keys})
 
+    def continued(
+        self, launch: tuple[str | None, str], targets: Mapping[str, list[str]], grid: Grid
+    ) -> "_BackfillRule":
+        """Returns it without the partitions that a later launch has taken on: its `targets`, by asset."""
+        takes_some = any({*left} & {*targets.get(asset, ())} for asset, left in (self.left or {}).items())
+        return replace(
+            self,
+            partitions=sorted({*self.partitions} - {*targets.get(grid.asset, ())}),
+            continued_by=[*self.continued_by, launch] if takes_some else self.continued_by,
+        )
+
 
 def refuse_a_dropped_rule(shares: Sequence[Backfill], settings: Settings) -> None:
     """Refuses a backfill that omits a parameter which an unfinished backfill of its partitions had set.
@@ -102,14 +113,9 @@ def remember_rules(shares: Sequence[Backfill], *, is_accepted: bool) -> None:
     for grid in GRIDS.values():
         keys = targets.get(grid.asset, [])
         typed = next((share.typed for share in shares if share.grid is grid), {})
-        rules = []
-        for each in _unfinished_rules(instance, grid):
-            shared = ({*left} & {*targets.get(asset, ())} for asset, left in (each.left or {}).items())
-            if is_accepted and any(shared):
-                each = replace(each, continued_by=[*each.continued_by, launch])
-            if is_accepted:
-                each = replace(each, partitions=sorted({*each.partitions} - {*keys}))
-            rules.append(each)
+        rules = _unfinished_rules(instance, grid)
+        if is_accepted:
+            rules = [each.continued(launch, targets, grid) for each in rules]
         rule = {
             name: typed[name] for name in RULE_PARAMETERS if typed.get(name, defaults[name]) != defaults[name]
         }

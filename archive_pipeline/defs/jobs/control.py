@@ -19,7 +19,14 @@ from archive_pipeline.reports.outcome import TextTable
 from archive_pipeline.settings.editing import SettingChange
 from archive_pipeline.settings.model import OptionField
 from archive_pipeline.settings.parameters import REASON
-from archive_pipeline.settings.system import Key, Settings, load_settings, properties_path, shown_parameters
+from archive_pipeline.settings.system import (
+    Key,
+    Settings,
+    load_settings,
+    properties_path,
+    shown_by_short_name,
+    shown_parameters,
+)
 
 
 @command_job(Purpose.CONTROL, *pausing.PauseOptions.declared(), REASON)
@@ -94,7 +101,6 @@ def _confirm_truncate(
 def follow_settings(instance: dg.DagsterInstance, settings: Settings) -> None:
     """Sets the pool's limit, and materializes the system parameters if they have changed."""
     internals.set_pool_limit(instance, POOL, settings.cluster_threads)
-    values = {key.short_name: value for key, value in shown_parameters(settings).items()}
-    now = dg.AssetMaterialization(SYSTEM_PARAMETERS, metadata=values)
+    now = dg.AssetMaterialization(SYSTEM_PARAMETERS, metadata=shown_by_short_name(settings))
     if not is_latest(instance, now):
         instance.report_runless_asset_event(now)

@@ -14,7 +14,7 @@ from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.defs.sensors.schedules import schedule_name, why_still_running
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal, refuse_any
 from archive_pipeline.execution.operation import ScheduledErasureOptions
-from archive_pipeline.execution.operation_review import Review, review_operation
+from archive_pipeline.execution.operation_review import Review, Reviewer
 from archive_pipeline.execution.operations_editing import (
     Action,
     EditRequest,
@@ -113,7 +113,7 @@ def _edit(
     edit = preview_edit(session.settings.path, request)
     review = Review()
     if operation := edit.after:
-        review = session.retry_or_refuse(lambda: review_operation(session, operation))
+        review = session.retry_or_refuse(lambda: Reviewer(session).review(operation))
     refuse_any(review.problems)
     notes = []
     if not edit.is_empty:

@@ -13,7 +13,7 @@ from archive_pipeline.defs.names import OPERATION_TAG
 from archive_pipeline.defs.resources import Installation, with_notes
 from archive_pipeline.errors import Refusal
 from archive_pipeline.execution.named import perform_named
-from archive_pipeline.execution.operation_review import review_operation
+from archive_pipeline.execution.operation_review import Reviewer
 from archive_pipeline.execution.operations_file import FILE_NAME, NamedOperation, load_operations
 from archive_pipeline.execution.registry import operations, schedulable_jobs
 from archive_pipeline.journal.executions import Mode
@@ -74,7 +74,10 @@ def check_operations_file(
 ) -> None:
     """Lists the operations in operations.yaml, or fails and names each mistake in it."""
     named = load_operations(properties_path()).values()
-    reviews = [review_operation(installation.session(context, despite_limits=True), each) for each in named]
+    # A file with no operation needs no backend.properties.
+    reviews = (
+        [*map(Reviewer(installation.session(context, despite_limits=True)).review, named)] if named else []
+    )
     if problems := [problem for review in reviews for problem in review.problems]:
         raise Refusal("\n  ".join([f"{FILE_NAME} has operations that can't do their work:", *problems]))
     rows = [

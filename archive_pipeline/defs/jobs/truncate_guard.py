@@ -9,7 +9,7 @@ from archive_pipeline.defs import internals
 from archive_pipeline.defs.names import BACKFILL_TAG, ROOT_BACKFILL_TAG, SYSTEM_PARAMETERS
 from archive_pipeline.errors import NOTHING_CHANGED, Refusal
 from archive_pipeline.journal.executions import Mode
-from archive_pipeline.settings.system import Key, Settings, shown_parameters
+from archive_pipeline.settings.system import Key, Settings, shown_by_short_name
 
 # The output of the step `plan` has the operation's mode under this key of its metadata.
 MODE_METADATA = "mode"
@@ -57,7 +57,7 @@ def _was_on(
         return True
     # The edit may have been to another key, such as a thread limit. If none of those differs, truncate itself
     # may have been off for a while that no sensor saw.
-    now = {key.short_name: value for key, value in shown_parameters(settings).items()}
+    now = shown_by_short_name(settings)
     for record in instance.fetch_materializations(earlier, 1).records:
         assert record.asset_materialization
         shown = {name: entry.value for name, entry in record.asset_materialization.metadata.items()}

@@ -105,12 +105,12 @@ class Export(Operation[ExportOptions, ExportPlan, ExportOutcome]):
         etalon_ids, notes = options.find_etalons(session)
         etalons = find_etalons(store, etalon_ids)
         names: dict[Kind, tuple[str, ...] | None] = dict.fromkeys(store.catalog.kinds)
-        if etalon_ids and not (options.registries or options.classifiers):
+        if etalon_ids and not options.scopes:
             refuse_any(live_problems(session, [each.shard for each in etalons.values()]))
             scopes: Mapping[str, str | None] = relation_scopes_of(session, list(etalons.values()))
         else:
             selection = select(session, options.kinds, None, options.registries, options.classifiers)
-            names = {shard.kind: of_shard for shard, of_shard in selection.names.items()}
+            names = selection.names_by_kind
             scopes, notes = selection.relation_scopes, [*notes, *selection.notes]
         named = origins_of(store, inventory.partitions, etalon_ids, etalons) if etalon_ids else None
         self.outcome.notes += notes

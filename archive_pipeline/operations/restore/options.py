@@ -60,7 +60,7 @@ class RestoreOptions(SelectingOptions, BatchOptions):
     def _check_the_selection(self) -> Self:
         if self.since and not self.operation:
             raise Mistake("since: it requires the name of an operation too.")
-        by_scope = self.registries or self.classifiers or self.shards
+        by_scope = self.scopes or self.shards
         narrowed = self.names_something or by_scope or self.sources != Sources()
         if not (narrowed or self.all):
             raise Mistake(f"{Advice.RESTORE_WHAT}")

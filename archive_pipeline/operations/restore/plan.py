@@ -57,7 +57,7 @@ def plan_restore(session: Session, options: RestoreOptions) -> RestorePlan:
     partitions, notes = _without_origins(options, etalons, inventory)
     notes += [*session.settings.warnings, *inventory.notes]
     names: dict[Kind, tuple[str, ...] | None] = dict.fromkeys(kinds)
-    if options.etalon_ids and not (options.registries or options.classifiers):
+    if options.etalon_ids and not options.scopes:
         scopes: Mapping[str, str | None] = relation_scopes_of(session, list(etalons.values()))
     else:
         selection = select(session, options.kinds, None, options.registries, options.classifiers)
